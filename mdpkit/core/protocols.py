@@ -1,0 +1,41 @@
+"""What the verbs need from a model of any family, and from any policy."""
+
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.criteria import Criterion
+from mdpkit.core.results import Solution
+from mdpkit.core.settings import Settings
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """A stationary policy, on batches: the first axis of `states` counts them."""
+
+    def act(self, states: Array, rng: np.random.Generator | None = None) -> Array:
+        """One sampled action for each state."""
+
+    def probability(self, states: Array, actions: Array) -> Floats:
+        """The chance of each action in its state."""
+
+
+@runtime_checkable
+class Model(Protocol):
+    """`cap` truncates a model with infinitely many states; a finite one refuses it."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the dynamics and the costs, which ties a saved policy to its model."""
+
+    def solve(self, criterion: Criterion, settings: Settings, cap: Any) -> Solution: ...
+
+    def evaluate(
+        self, policy: Any, criterion: Criterion, settings: Settings, cap: Any
+    ) -> Solution: ...
+
+    def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
+        """A policy's kind and arrays, for saving."""
+
+    def unpack_policy(self, kind: str, arrays: dict[str, Array]) -> Any: ...

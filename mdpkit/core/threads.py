@@ -1,0 +1,66 @@
+"""Compiled kernels, run on blocks of rows by a pool of threads.
+
+Kernels release the GIL and take a range `lo, hi` first. Numba's own `parallel=True` is
+not used: it compiles several times slower, and its threading layers abort the process
+after a fork (OpenMP) or when two threads call at once (workqueue).
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+# Below this many elementary steps, waking a thread costs more than it saves.
+GRAIN = 60_000
+
+
+def kernel(*, inline: bool = False) -> Callable[[F], F]:
+    """Compile with IEEE arithmetic, which the certificates' error bounds assume."""
+    return _compiler(inline, False)
+
+
+def loose_kernel(*, inline: bool = False) -> Callable[[F], F]:
+    """Compile with sums reordered and fused, for work that no proof rests on."""
+    return _compiler(inline, {"reassoc", "contract", "nsz"})
+
+
+def _compiler(inline: bool, fastmath: Any) -> Callable[[F], F]:
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    return cast(Callable[[F], F], numba.njit(inline="always" if inline else "never", **options))
+
+
+def thread_count() -> int:
+    """The usable cores, or NUMBA_NUM_THREADS where that is set."""
+    return int(vars(numba.config)["NUMBA_NUM_THREADS"])
+
+
+def split(rows: int, work: float) -> list[int]:
+    """Edges of equal blocks of `rows`, as many as `work` elementary steps deserve."""
+    parts = max(1, min(thread_count(), int(work // GRAIN), rows))
+    return [rows * part // parts for part in range(parts + 1)]
+
+
+def run_blocks(function: Callable[..., T], edges: Sequence[int], *args: Any) -> list[T]:
+    """Call `function(lo, hi, *args)` on every block at once, and list the results."""
+    if len(edges) == 2:
+        return [function(edges[0], edges[1], *args)]
+    pool = _pool(os.getpid())
+    others = [pool.submit(function, lo, hi, *args) for lo, hi in pairwise(edges[1:])]
+    try:
+        return [function(edges[0], edges[1], *args), *(other.result() for other in others)]
+    except BaseException:
+        wait(others)  # they write into arrays that the caller is about to read
+        raise
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool per process, because a forked child inherits no threads."""
+    return ThreadPoolExecutor(max(1, thread_count() - 1), thread_name_prefix="mdpkit")

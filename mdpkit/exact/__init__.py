@@ -1,0 +1,1 @@
+"""Bellman iteration on any operator: linear solvers and the certificate."""

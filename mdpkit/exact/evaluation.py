@@ -1,0 +1,85 @@
+"""Two ways to evaluate a policy roughly: plain sweeps, and preconditioned Krylov steps.
+
+Both take the residual rho of the current h and return a correction to h.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.threads import loose_kernel, run_blocks
+from mdpkit.exact.chain import Chain
+from mdpkit.exact.krylov import Solved, gmres
+from mdpkit.exact.multigrid import Multigrid
+from mdpkit.exact.operator import Operator
+
+# An average-cost step keeps this share of a full one, or a periodic chain would oscillate.
+DAMPING = 0.85
+# Sweeps that shrink the residual more slowly than this are no match for multigrid.
+SLOW_SWEEP = 0.85
+
+
+def step_length(operator: Operator) -> float:
+    return (1.0 if operator.decay else DAMPING) / operator.clock
+
+
+def sweep(
+    operator: Operator, chain: Chain, residual: Floats, reduction: float, most: int, patient: bool
+) -> tuple[Floats, bool]:
+    """Up to `most` sweeps, and whether they were quick. Slow ones go on only if `patient`."""
+    step, blocks = step_length(operator), chain.blocks()
+    x, left, spare = step * residual, residual.copy(), np.empty(chain.size)
+    spans = [float(residual.max() - residual.min())]
+    while len(spans) <= most and spans[-1] > reduction * spans[0]:
+        ends = run_blocks(_sweep, blocks, *chain, operator.decay, step, left, spare, x)
+        left, spare = spare, left
+        spans.append(max(high for _, high in ends) - min(low for low, _ in ends))
+        if not patient and len(spans) > 3 and spans[-1] > SLOW_SWEEP**3 * spans[-4]:
+            return x, False
+    return x, True
+
+
+class KrylovSolver:
+    """Solves one chain after another, remembering how much care the model has needed."""
+
+    def __init__(self, operator: Operator, tick: Callable[[], None]) -> None:
+        self.operator, self.tick = operator, tick
+        self.steps = 0
+        self.care = 0  # 1: true occupation weights; 2: and cells that follow the rates
+
+    def grid(self, chain: Chain, shift: float) -> Multigrid:
+        cells = self.operator.cells() if self.care < 2 else ()
+        return Multigrid(chain, shift, cells, careful=self.care > 0)
+
+    def solve(self, chain: Chain, shift: float, rhs: Floats, reduction: float) -> Solved:
+        """Solve (shift + L) x + g = rhs, with more care while that makes too little headway."""
+        while True:
+            solved = gmres(self.grid(chain, shift), rhs, reduction, self.tick)
+            self.steps += solved.steps
+            if solved.reduction <= max(reduction, 0.1) or not self.take_more_care():
+                return solved
+
+    def take_more_care(self) -> bool:
+        if self.care == (2 if self.operator.cells() else 1):
+            return False
+        self.care += 1
+        return True
+
+
+@loose_kernel()
+def _sweep(
+    lo: int, hi: int, rows: Array, columns: Array, rates: Floats, decay: float, step: float,
+    left: Floats, new: Floats, x: Floats,
+) -> tuple[float, float]:  # fmt: skip
+    low, high = np.inf, -np.inf
+    for i in range(np.uint64(lo), np.uint64(hi)):
+        here = left[i]
+        drift = -decay * here
+        for k in range(rows[i, 0], rows[i, 2]):
+            drift += rates[k] * (left[columns[k]] - here)
+        here += step * drift
+        new[i] = here
+        x[i] += step * here
+        low, high = min(low, here), max(high, here)
+    return low, high

@@ -1,0 +1,120 @@
+"""The one loop that every method runs in: back up, certify, and stop or advance."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.arrays import Floats
+from mdpkit.core.criteria import Criterion
+from mdpkit.core.errors import Interrupted, ModelError, NotConverged
+from mdpkit.core.results import Details, Progress, Solution, bracket_text
+from mdpkit.core.settings import FINITE_TOLERANCE, OutOfTime, Settings
+from mdpkit.exact import methods
+from mdpkit.exact.certificate import Certificate, Start
+from mdpkit.exact.operator import Operator
+
+# Backups at the level of rounding after which a narrower bracket is not to be had.
+ROUNDING_TRIES = 12
+INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class Run:
+    """The narrowest certificate that an iteration reached, and why it stopped if too soon."""
+
+    certificate: Certificate
+    history: tuple[Progress, ...]
+    method: str
+    krylov_steps: int
+    failure: str | None
+
+    def solution(
+        self, criterion: Criterion, scope: str, policy: Any, details: Details, **more: Any
+    ) -> Solution:
+        """The result; `maximize=True` undoes the negation of rewards. Raises on a failure."""
+        found, history = self.certificate, self.history
+        h, (low, high), lower, upper = found.h, found.offsets, found.lower, found.upper
+        if more.pop("maximize", False):
+            h, low, high, lower, upper = 0.0 - h, -high, -low, -upper, -lower
+            history = tuple(map(negated, history))
+        solution = Solution(
+            (lower + upper) / 2, lower, upper, policy, criterion, scope, h, (low, high), history,
+            self.method, self.krylov_steps, history[-1].seconds, details, **more,
+        )  # fmt: skip
+        return finished(solution, self.failure)
+
+
+def finished(solution: Solution, failure: str | None) -> Solution:
+    """The solution, unless it is half-finished."""
+    if failure is None:
+        return solution
+    bracket = bracket_text(solution.lower, solution.upper)
+    error = Interrupted if failure == INTERRUPTED else NotConverged
+    raise error(f"{failure}. Proved so far: {bracket} on {solution.scope}.", solution)
+
+
+def negated(progress: Progress) -> Progress:
+    return progress._replace(lower=-progress.upper, upper=-progress.lower)
+
+
+def iterate(
+    operator: Operator, settings: Settings, start: Start, guess: Floats | None = None
+) -> Run:
+    method = methods.choose(operator, settings, guessed=guess is not None)
+    h = np.zeros(operator.size) if guess is None else guess - guess[0]
+    tol = settings.tol or FINITE_TOLERANCE
+    best: Certificate | None = None
+    history: list[Progress] = []
+    failure = None
+    milestone, waited, tries = math.inf, 0, 0
+    try:
+        while True:
+            backup = operator.backup(h)
+            # The kernels' min and max pass over a NaN, but the sum does not.
+            if not math.isfinite(backup.high - backup.low + backup.residual.sum()):
+                failure = "the values overflow double precision; rescale the costs"
+                break
+            found = Certificate.of(h, backup, operator.decay, start, tol)
+            if best is None or found.width < best.width or found.excess <= 1:
+                best = found
+            history.append(
+                Progress(len(history) + 1, settings.elapsed(), best.lower, best.upper, len(h))
+            )
+            if settings.progress:
+                settings.progress(history[-1])
+            if found.excess <= 1:
+                break
+            if best.width < (1 - 1e-9) * milestone:
+                milestone, waited = best.width, 0
+            waited, tries = waited + 1, tries + found.at_rounding
+            if tries > ROUNDING_TRIES or waited > method.patience:
+                failure = _why_stuck(operator, best, tol)
+                break
+            if len(history) >= (settings.max_iterations or math.inf):
+                failure = f"not converged in {len(history)} iterations; raise max_iterations"
+                break
+            settings.tick()
+            h = method.advance(h, backup, 1 / found.excess)
+            h -= h[0]
+    except OutOfTime:
+        failure = f"not converged in {settings.seconds:g} seconds; allow more time"
+    except KeyboardInterrupt:
+        if not history:
+            raise
+        failure = INTERRUPTED
+    if best is None:
+        raise ModelError(f"{failure}.")
+    return Run(best, tuple(history), method.name, methods.krylov_steps(method), failure)
+
+
+def _why_stuck(operator: Operator, best: Certificate, tol: float) -> str:
+    if not operator.decay and not best.at_rounding:
+        classes = operator.chain(best.actions).closed_classes()
+        if classes > 1:
+            return (
+                f"the policy has {classes} recurrent classes, and the gain seems to differ between "
+                "them, so no one bracket is narrow; use a discount, or solve each class alone"
+            )
+    return f"the bracket stopped narrowing short of {tol:g}, at the limit of double precision"

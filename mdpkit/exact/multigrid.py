@@ -1,0 +1,126 @@
+"""An aggregation multigrid for (shift + L) x + g = r, and for its adjoint.
+
+The unknown constant g is carried through the levels and found on the coarsest, so the
+nearly singular direction costs nothing. Corrections are copied from a cell to its states.
+Residuals are averaged over a cell *by where the chain spends its time*. With even weights,
+a coarse chain slides along a boundary or a switching curve at the wrong speed, or the wrong
+way, and the cycle can diverge. One adjoint sweep on each level usually gives good enough
+weights; `careful` pays for the chain's true occupation measure.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mdpkit.core.arrays import Floats
+from mdpkit.exact.aggregation import Cells, algebraic_cells
+from mdpkit.exact.chain import Chain
+from mdpkit.exact.smoother import Smoother
+
+DENSE_STATES = 90
+MOST_REWEIGHINGS = 12
+
+
+@dataclass
+class Level:
+    smoother: Smoother
+    cells: Cells
+    shares: Floats  # each state's weight within its cell
+    twice: bool  # whether the level below is visited twice (a W-cycle)
+
+
+class Multigrid:
+    """Set up once for a chain, then `cycle` as often as needed."""
+
+    def __init__(
+        self, chain: Chain, shift: float, cells: Sequence[Cells] = (), careful: bool = False
+    ) -> None:
+        self.shift = shift
+        self.top = Smoother(chain, shift)
+        self._build(cells, None)
+        if careful:
+            self._reweigh()
+
+    def cycle(self, rhs: Floats, adjoint: bool = False, depth: int = 0) -> tuple[Floats, float]:
+        """An approximate x and g. The adjoint takes a zero-sum `rhs`, and its g is 0."""
+        if depth == len(self.levels):
+            if adjoint:
+                return rhs @ self._inverse[:-1, :-1], 0.0
+            solution = self._inverse[:, :-1] @ rhs
+            return solution[:-1], float(solution[-1])
+        level = self.levels[depth]
+        x = level.smoother.solve(rhs, adjoint)
+        left = level.smoother.residual(rhs, x, 0.0, adjoint)
+        if adjoint:
+            coarse, gain = self._coarse(np.bincount(level.cells.label, left), adjoint, depth)
+            x += level.shares * coarse[level.cells.label]
+        else:
+            coarse, gain = self._coarse(level.cells.gather(left, level.shares), adjoint, depth)
+            level.cells.add_spread(coarse, x)
+        del left
+        return level.smoother.smooth(rhs, x, gain, adjoint), gain
+
+    def _coarse(self, rhs: Floats, adjoint: bool, depth: int) -> tuple[Floats, float]:
+        x, gain = self.cycle(rhs, adjoint, depth + 1)
+        level = self.levels[depth]
+        if level.twice and depth + 1 < len(self.levels):
+            left = self.levels[depth + 1].smoother.residual(rhs, x, gain, adjoint)
+            more, more_gain = self.cycle(left, adjoint, depth + 1)
+            # Repeating a cycle that diverges would square its error on every level.
+            level.twice = more.max() - more.min() <= 1.5 * (x.max() - x.min())
+            if level.twice:
+                return x + more, gain + more_gain
+        return x, gain
+
+    def _build(self, given: Sequence[Cells], occupation: Floats | None) -> Floats:
+        """Build the levels, and return the occupation measure of the coarsest."""
+        self.levels: list[Level] = []
+        smoother = self.top
+        sizes = np.ones(smoother.chain.size)
+        while (chain := smoother.chain).size > DENSE_STATES:
+            if occupation is None:
+                mass = smoother.solve(sizes, adjoint=True)
+            else:
+                mass = _smooth_occupation(smoother, sizes, occupation)
+            depth = len(self.levels)
+            cells = given[depth] if depth < len(given) else algebraic_cells(chain, mass)
+            merged, shares, totals = cells.merge(chain, mass)
+            twice = 2.5 * (merged.size + len(merged.rates)) < chain.size + len(chain.rates)
+            self.levels.append(Level(smoother, cells, shares, twice))
+            sizes = cells.gather(sizes, np.ones(chain.size)) if depth else np.diff(cells.first) * 1.0
+            smoother = Smoother(merged, self.shift)
+            occupation = None if occupation is None else totals
+        self._inverse = _bordered_inverse(smoother)
+        # The last row of the inverse is the stationary law, up to the shift.
+        spread = sizes @ self._inverse[:-1, :-1] + sizes.sum() / self.shift * self._inverse[-1, :-1]
+        return np.maximum(spread, sizes / smoother.diagonal)
+
+    def _reweigh(self) -> None:
+        """Solve y A = 1 by multilevel aggregation, which leaves the levels weighted by y."""
+        cells = [level.cells for level in self.levels]
+        ones, last = np.ones(self.top.chain.size), None
+        for _ in range(MOST_REWEIGHINGS if self.levels else 0):
+            occupation = self._build(cells, last)
+            for level in reversed(self.levels):
+                occupation = level.shares * occupation[level.cells.label]
+            occupation = _smooth_occupation(self.top, ones, occupation)
+            if last is not None and np.abs(np.log(occupation / last)).max() < 0.4:
+                break
+            last = occupation
+
+
+def _smooth_occupation(smoother: Smoother, source: Floats, occupation: Floats) -> Floats:
+    """One sweep on y A = source. Only rounding could take y below source / diagonal."""
+    smoothed = smoother.smooth(source, occupation, 0.0, adjoint=True)
+    return np.maximum(smoothed, source / smoother.diagonal)
+
+
+def _bordered_inverse(smoother: Smoother) -> Floats:
+    """The inverse of [[A, 1], [e, 0]], where e picks the state that is slowest to leave."""
+    size = smoother.chain.size
+    rows, columns, rates = smoother.chain.entries()
+    dense = np.diag(np.append(smoother.diagonal, 0.0))
+    np.subtract.at(dense, (rows, columns), rates)
+    dense[:size, size] = dense[size, smoother.diagonal.argmin()] = 1.0
+    return np.asarray(np.linalg.inv(dense), np.float64)

@@ -1,0 +1,106 @@
+"""What the solvers need from a model, and the operator of one fixed policy.
+
+Every operator minimizes, and states its Bellman equation as a residual:
+
+    rho(h)_i = min over actions of [c_i + sum_j w_ij (h_j - h_i)] - decay * h_i
+
+A discrete-time model has w = discount * P and decay = 1 - discount. One in continuous
+time has its rates, and decay = -ln(discount). The average criterion has decay 0.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.core.arrays import EPS, Array, Floats
+from mdpkit.core.threads import kernel, run_blocks
+from mdpkit.exact.aggregation import Cells
+from mdpkit.exact.chain import Chain
+
+
+class Backup(NamedTuple):
+    """In exact arithmetic, low <= rho <= high in every state, also under `actions`."""
+
+    residual: Floats
+    actions: Array  # greedy, in the operator's own encoding
+    low: float
+    high: float
+    rounding: float  # the most by which a state's residual was widened
+    cost_scale: float  # the largest absolute cost under `actions`
+
+    @classmethod
+    def of_blocks(
+        cls, residual: Floats, actions: Array, blocks: Sequence[tuple[float, float, float, float]]
+    ) -> "Backup":
+        lows, highs, roundings, scales = zip(*blocks, strict=True)
+        return cls(residual, actions, min(lows), max(highs), max(roundings), max(scales))
+
+
+class Operator(ABC):
+    size: int
+    decay: float
+    clock: float  # at least any action's total rate plus the decay
+
+    @abstractmethod
+    def backup(self, h: Floats) -> Backup: ...
+
+    @abstractmethod
+    def chain(self, actions: Array) -> Chain:
+        """The rates w under the actions of a backup."""
+
+    def cells(self) -> Sequence[Cells]:
+        """Nested partitions for multigrid, where the states have a geometry."""
+        return ()
+
+    def sketch(self) -> "tuple[Operator, Callable[[Floats], Floats]] | None":
+        """A much smaller model of the same shape, and how to stretch its h over this one."""
+        return None
+
+
+class FixedOperator(Operator):
+    """A policy's chain and costs. `terms` counts the roundings that went into each of them."""
+
+    def __init__(
+        self,
+        chain: Chain,
+        costs: Floats,
+        cost_sizes: Floats,
+        parent: Operator,
+        terms: int,
+    ) -> None:
+        self.size, self.decay, self.clock = parent.size, parent.decay, parent.clock
+        self.fixed, self.costs, self.cost_sizes = chain, costs, cost_sizes
+        self.parent, self.terms = parent, terms
+
+    def backup(self, h: Floats) -> Backup:
+        residual = np.empty(self.size)
+        data = (self.costs, self.cost_sizes, self.terms, self.decay, h, residual)
+        blocks = run_blocks(_backup, self.fixed.blocks(), *self.fixed, *data)
+        return Backup.of_blocks(residual, np.empty(0), blocks)
+
+    def chain(self, actions: Array) -> Chain:
+        return self.fixed
+
+    def cells(self) -> Sequence[Cells]:
+        return self.parent.cells()
+
+
+@kernel()
+def _backup(
+    lo: int, hi: int, rows: Array, columns: Array, rates: Floats, costs: Floats,
+    cost_sizes: Floats, terms: int, decay: float, h: Floats, residual: Floats,
+) -> tuple[float, float, float, float]:  # fmt: skip
+    low, high, rounding, scale = np.inf, -np.inf, 0.0, 0.0
+    for i in range(np.uint64(lo), np.uint64(hi)):
+        total, size = costs[i] - decay * h[i], cost_sizes[i] + abs(decay * h[i])
+        for k in range(rows[i, 0], rows[i, 2]):
+            term = rates[k] * (h[columns[k]] - h[i])
+            total += term
+            size += abs(term)
+        error = (np.int64(rows[i, 2] - rows[i, 0]) + terms + 4) * EPS * size
+        residual[i] = total
+        low, high = min(low, total - error), max(high, total + error)
+        rounding, scale = max(rounding, error), max(scale, cost_sizes[i])
+    return low, high, rounding, scale

@@ -1,0 +1,1 @@
+"""Model and policy files, in and out."""

@@ -1,0 +1,52 @@
+"""Named models. A name may carry parameters: `extended-six-class:servers=4`."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from mdpkit.core.errors import ModelError, suggest
+from mdpkit.formats.network_file import read_network
+from mdpkit.gallery.six_class import extended_six_class
+from mdpkit.queueing.network import Network
+
+NETWORKS = Path(__file__).parent / "networks"
+ALIASES = {"l": "servers"}
+
+
+class Entry(NamedTuple):
+    build: Callable[..., Network]
+    summary: str
+
+
+def entries() -> dict[str, Entry]:
+    """A file's summary is its opening comment, and a family's the first line of its docstring."""
+    found = {}
+    for path in sorted(NETWORKS.glob("*.toml"), key=lambda path: path.stem):
+        summary = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
+        found[path.stem] = Entry(partial(read_network, path), summary)
+    summary = (extended_six_class.__doc__ or "").partition("\n")[0]
+    return found | {"extended-six-class": Entry(extended_six_class, summary)}
+
+
+def build(text: str) -> Network:
+    name, _, settings = text.partition(":")
+    known = entries()
+    if (entry := known.get(name.strip().lower())) is None:
+        raise ModelError(f"model {text!r}: no such file or gallery name. {suggest(name, known)}")
+    parameters = inspect.signature(entry.build).parameters
+    arguments = {}
+    for setting in filter(None, settings.split(",")):
+        key, _, value = (part.strip() for part in setting.partition("="))
+        if (key := ALIASES.get(key.lower(), key.lower())) not in parameters:
+            remedy = suggest(key, parameters) if parameters else "This model takes none."
+            raise ModelError(f"model {name!r}: parameter {key!r} is unknown. {remedy}")
+        kind = type(parameters[key].default)
+        try:
+            arguments[key] = kind(value)
+        except ValueError:
+            raise ModelError(
+                f"model {name!r}: {key}={value!r} is not a number like {parameters[key].default}."
+            ) from None
+    return entry.build(**arguments)

@@ -1,0 +1,143 @@
+"""A network's dynamics as one table of events. Everything else is derived from it.
+
+A *decision* (a server, or a stream that the controller routes) takes one of its *options*.
+Each option switches on some events, and an event moves one job from a source to a destination.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.queueing.declaration import Declaration, destinations
+
+OUTSIDE = -1
+UNLIMITED = 2**31 - 1
+IDLE = "idle"
+
+
+class Decision(NamedTuple):
+    """One entry of an action: an index into `options`. A server's option 0 is to idle."""
+
+    name: str
+    options: tuple[str, ...]
+
+
+class Events(NamedTuple):
+    first: Array  # [decisions + 1]: decision d has options first[d] to first[d + 1]
+    needs: Array  # [options]: the class of which it occupies one job, or OUTSIDE
+    option: Array  # [events]: what switches it on; one past the last option means always
+    rate: Floats
+    source: Array  # a class, or OUTSIDE
+    dest: Array
+    holding: Floats  # [classes]
+    capacity: Array
+    loss: Floats
+    servers: int  # the first decisions are the servers
+    shared: bool  # whether two servers can compete for one job
+
+    @property
+    def classes(self) -> int:
+        return len(self.holding)
+
+    @property
+    def decisions(self) -> int:
+        return len(self.first) - 1
+
+    @property
+    def options(self) -> int:
+        return len(self.needs)
+
+    @property
+    def finite(self) -> Array:
+        """Which classes have a real finite buffer."""
+        return np.asarray(self.capacity < UNLIMITED)
+
+    def owner(self) -> Array:
+        """Each option's decision."""
+        return np.repeat(np.arange(self.decisions), np.diff(self.first))
+
+    def by_option(self, amounts: Array) -> Floats:
+        """Sum amounts [events, ...] into [options + 1, ...]; the last row is always on."""
+        totals = np.zeros((self.options + 1, *amounts.shape[1:]))
+        np.add.at(totals, self.option, amounts)
+        return totals
+
+    def most(self, amounts: Array) -> float:
+        """The largest total of the events' `amounts` that any action switches on."""
+        totals = self.by_option(amounts)
+        return float(totals[-1] + np.maximum.reduceat(totals[:-1], self.first[:-1]).sum())
+
+    def jumps(self) -> Array:
+        """[events, classes]: the change in the state."""
+        columns = np.arange(self.classes)
+        return (self.dest[:, None] == columns).astype(np.int64) - (self.source[:, None] == columns)
+
+    def gains(self, value: Callable[[Array], Floats], states: Array) -> Floats:
+        """[options + 1, states]: the parts of c + A V on the uncapped network."""
+        here, gains = value(states), np.zeros((self.options + 1, len(states)))
+        gains[-1] = states @ self.holding
+        for event, jump in enumerate(self.jumps()):
+            source, dest = self.source[event], self.dest[event]
+            present = states[:, source] > 0 if source >= 0 else np.ones(len(states), bool)
+            room = states[:, dest] < self.capacity[dest] if dest >= 0 else present
+            change = value(states + (present & room)[:, None] * jump) - here
+            if source < 0:
+                change = change + self.loss[dest] * ~room
+            gains[self.option[event]] += self.rate[event] * change
+        return gains
+
+
+def compile_events(declared: Declaration) -> tuple[Events, tuple[Decision, ...]]:
+    index: dict[str | None, int] = {name: j for j, name in enumerate(declared.classes)}
+    index[None] = OUTSIDE
+    decisions, needs = [], []
+    rows: list[tuple[int, float, int, int]] = []
+
+    def add_option(source: str | None, rate: float, to: dict[str | None, float]) -> None:
+        rows.extend((len(needs), rate * p, index[source], index[dest]) for dest, p in to.items())
+        needs.append(index[source])
+
+    servers = dict.fromkeys(activity.server for activity in declared.activities)
+    for server in servers:
+        own = [activity for activity in declared.activities if activity.server == server]
+        add_option(None, 0.0, {})
+        for activity in own:
+            add_option(activity.class_, activity.rate, destinations(activity.to))
+        decisions.append(Decision(server, _distinct([IDLE, *(a.class_ for a in own)])))
+    for number, arrival in enumerate(declared.arrivals, 1):
+        for name in arrival.choose:
+            add_option(None, arrival.rate, {name: 1.0})
+        if arrival.choose:
+            decisions.append(Decision(f"arrival {number}", arrival.choose))
+    for arrival in declared.arrivals:
+        routes = destinations(arrival.to).items()
+        rows.extend((len(needs), arrival.rate * p, OUTSIDE, index[dest]) for dest, p in routes)
+
+    # A job that returns to its own class, or never enters, changes nothing.
+    rows = [row for row in rows if row[1] > 0 and row[2] != row[3]]
+    option, rate, source, dest = np.array(rows, np.float64).reshape(-1, 4).T.copy()
+    jobs = declared.classes.values()
+    rivals = Counter(name for _, name in {(a.server, a.class_) for a in declared.activities})
+    events = Events(
+        np.cumsum([0, *(len(decision.options) for decision in decisions)], dtype=np.int64),
+        np.array(needs, np.int64),
+        option.astype(np.int64),
+        rate.copy(),
+        source.astype(np.int64),
+        dest.astype(np.int64),
+        np.array([job.holding_cost for job in jobs]),
+        np.array([job.capacity or UNLIMITED for job in jobs], np.int64),
+        np.array([job.loss_cost for job in jobs]),
+        len(servers),
+        max(rivals.values()) > 1,
+    )
+    return events, tuple(decisions)
+
+
+def _distinct(labels: list[str]) -> tuple[str, ...]:
+    """A server may have two ways to serve one class; the second is 'q1#2'."""
+    counts = (labels[:place].count(label) for place, label in enumerate(labels))
+    return tuple(f"{label}#{n + 1}" if n else label for label, n in zip(labels, counts, strict=True))

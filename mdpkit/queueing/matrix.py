@@ -1,0 +1,90 @@
+"""A truncated network as an explicit MDP, with its joint actions listed."""
+
+import math
+from collections import defaultdict
+from itertools import chain, combinations_with_replacement, product
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from mdpkit.core.arrays import Array
+from mdpkit.core.errors import ModelError
+from mdpkit.core.mdp import MDP
+from mdpkit.core.memory import usable_bytes
+from mdpkit.core.pairs import MAX_INDEX
+from mdpkit.queueing.events import Decision, Events
+from mdpkit.queueing.policy import describe
+from mdpkit.queueing.region import Region
+from mdpkit.queueing.sizing import check_fits
+from mdpkit.queueing.stencil import Edge, expand, new_batch
+
+MOST_JOINT_ACTIONS = 100_000
+CHUNK_ENTRIES = 1_000_000
+
+
+def joint_actions(events: Events) -> Array:
+    """[actions, decisions]. Actions that only swap identical servers are listed once."""
+    twins = defaultdict(list)
+    table = np.column_stack([events.rate, events.source, events.dest])
+    for d in range(events.decisions):
+        options = range(events.first[d], events.first[d + 1])
+        twins[tuple((events.needs[o], table[events.option == o].tobytes()) for o in options)].append(d)
+    count = math.prod(math.comb(len(key) + len(ds) - 1, len(ds)) for key, ds in twins.items())
+    if count > MOST_JOINT_ACTIONS:
+        raise ModelError(
+            f"the network has {count:,} joint actions, and a matrix can list "
+            f"{MOST_JOINT_ACTIONS:,}. Use solve(network, cap=...), which lists none."
+        )
+    groups = [combinations_with_replacement(range(len(key)), len(ds)) for key, ds in twins.items()]
+    grouped = np.array([list(chain(*parts)) for parts in product(*groups)])
+    return grouped[:, np.argsort(list(chain(*twins.values())))]
+
+
+def explicit_mdp(events: Events, decisions: tuple[Decision, ...], region: Region) -> MDP:
+    """Uniformized at the least possible clock rate. Its costs are per step."""
+    actions, count = joint_actions(events), len(events.rate)
+    entries = len(actions) * (int(events.most(np.ones(count))) + 1)
+
+    def need(region: Region) -> float:
+        if region.size * entries > MAX_INDEX:
+            return math.inf
+        return region.size * (24.0 * entries + 48 * len(actions) + 24 * events.classes)
+
+    check_fits(region, need, usable_bytes())
+    clock = events.most(events.rate) or 1.0
+    chosen = np.zeros((len(actions), events.options + 1))
+    np.put_along_axis(chosen, actions + events.first[:-1], 1.0, axis=1)
+    chosen[:, -1] = 1.0
+    occupied = chosen[:, :-1] @ (events.needs[:, None] == np.arange(events.classes))
+    chances = chosen[:, events.option] * events.rate / clock
+    staying = 1 - chances.sum(axis=1)
+    chances = np.column_stack([chances, np.where(staying > 1e-14, staying, 0.0)])
+
+    blocks, costs, taken, counts = [], [], [], []
+    step = max(1, CHUNK_ENTRIES // (len(actions) * (count + events.classes)))
+    for lo in range(0, region.size, step):
+        hi = min(lo + step, region.size)
+        batch = new_batch(events, hi - lo)
+        expand(lo, hi, events, region.index, Edge.dropping(events.classes), batch)
+        feasible = (batch.counts[:, :, None] >= occupied.T[:, None, :]).all(axis=0)
+        state, action = np.nonzero(feasible)
+        targets = np.vstack([batch.targets, np.arange(lo, hi)]).T.astype(np.int32)[state]
+        indptr = np.arange(0, targets.size + 1, count + 1, dtype=np.int32)
+        block = csr_array((chances[action].ravel(), targets.ravel(), indptr), (len(state), region.size))
+        block.eliminate_zeros()
+        block.sum_duplicates()
+        blocks.append(block.copy())
+        costs.append((batch.costs.T @ chosen.T)[feasible] / clock)
+        taken.append(action)
+        counts.append(feasible.sum(axis=1))
+    return MDP(
+        vstack(blocks, format="csr"),
+        np.concatenate(costs),
+        False,
+        np.cumsum(np.concatenate([[0], *counts])),
+        np.concatenate(taken),
+        np.eye(1, region.size)[0],
+        region.states(),
+        tuple(", ".join(map(": ".join, describe(decisions, a).items())) for a in actions),
+        clock,
+    )

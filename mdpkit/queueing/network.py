@@ -1,0 +1,128 @@
+"""A multiclass queueing network, and the `Model` protocol on it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdpkit.core.arrays import Array
+from mdpkit.core.criteria import Criterion
+from mdpkit.core.errors import ModelError
+from mdpkit.core.mdp import MDP
+from mdpkit.core.results import Solution
+from mdpkit.core.settings import Settings
+from mdpkit.queueing import capped, load, packing
+from mdpkit.queueing.declaration import Declaration
+from mdpkit.queueing.events import compile_events
+from mdpkit.queueing.policy import NetworkPolicy, describe
+from mdpkit.queueing.region import Region
+from mdpkit.queueing.routing import check_ways_out, routing_graph
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Network:
+    """Declared with the words of a network file:
+
+        Network(
+            classes={"q1": {"holding_cost": 1}, "q2": {"holding_cost": 2, "capacity": 5}},
+            arrivals=[{"rate": 1.0, "to": "q1"}],
+            activities=[
+                {"server": "s1", "class": "q1", "rate": 1.5, "to": "q2"},
+                {"server": "s2", "class": "q2", "rate": 1.25},
+            ],
+        )
+
+    A state lists the queue lengths in the order of `classes`. An action has one entry for
+    each of `decisions`.
+    """
+
+    def __init__(
+        self,
+        /,
+        classes: Mapping[str, Mapping[str, Any]] | None = None,
+        arrivals: Sequence[Mapping[str, Any]] | None = None,
+        activities: Sequence[Mapping[str, Any]] | None = None,
+        **words: Any,
+    ) -> None:
+        given = {"classes": classes, "arrivals": arrivals, "activities": activities}
+        words |= {key: value for key, value in given.items() if value is not None}
+        self.declared = Declaration.checked(words)
+        self.graph: nx.DiGraph[object] = routing_graph(self.declared)
+        check_ways_out(self.graph)
+        self.events, self.decisions = compile_events(self.declared)
+        self.name = self.declared.name or "network"
+        self.classes = tuple(self.declared.classes)
+        self.servers = tuple(decision.name for decision in self.decisions[: self.events.servers])
+
+    @property
+    def clock(self) -> float:
+        """The uniformization rate: the most events per unit of time under any action."""
+        return self.events.most(self.events.rate)
+
+    @cached_property
+    def loads(self) -> dict[str, float]:
+        """Each server's load if no job is lost, with flexible work shared out most evenly."""
+        return dict(zip(self.servers, load.least_load(self.events).loads.tolist(), strict=True))
+
+    @property
+    def stabilizable(self) -> bool | None:
+        """Whether some policy keeps every queue stable; None where loads cannot tell.
+
+        Finite buffers beside unlimited ones defeat the test both ways: they shed arrivals,
+        and their blocking can overload a line whose loads are all below 1.
+        """
+        if self.events.finite.any():
+            return True if self.events.finite.all() else None
+        return max(self.loads.values()) < load.CRITICAL
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(b"queueing")
+        for part in self.events:
+            digest.update(np.asarray(part, "<f8").tobytes() + b"|")
+        return digest.hexdigest()
+
+    def describe(self, action: Any) -> dict[str, str]:
+        """An action by name, such as {'s1': 'q3', 's2': 'idle'}."""
+        return describe(self.decisions, action)
+
+    def region(self, cap: Any) -> Region:
+        return Region.of(cap, self.classes, self.events.capacity)
+
+    def truncate(self, cap: Any = None) -> MDP:
+        """The capped network as an explicit MDP, which counts steps of the uniformized chain.
+
+        A step costs the cost rate over `clock`, so its average times `clock` is the network's.
+        """
+        from mdpkit.queueing.matrix import explicit_mdp
+
+        return explicit_mdp(self.events, self.decisions, self.region(cap))
+
+    def solve(self, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
+        return capped.solve_capped(self.events, self.region(cap), criterion, settings)
+
+    def evaluate(self, policy: Any, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
+        policy, region = self.policy(policy), self.region(cap)
+        return capped.evaluate_capped(policy, self.events, self.classes, region, criterion, settings)
+
+    def policy(self, policy: Any) -> NetworkPolicy:
+        """The policy, once it is known to fit this network's states and actions."""
+        if not isinstance(policy, NetworkPolicy):
+            raise ModelError(f"policy: a {type(policy).__name__} is not a policy for a network.")
+        for part in ("first", "needs", "capacity"):
+            if not np.array_equal(getattr(policy.events, part), getattr(self.events, part)):
+                raise ModelError("policy: it is for a network with other classes, buffers or servers.")
+        return policy
+
+    def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
+        return packing.pack(self.policy(policy))
+
+    def unpack_policy(self, kind: str, arrays: dict[str, Array]) -> NetworkPolicy:
+        return packing.unpack(self.events, kind, arrays)
+
+    def __repr__(self) -> str:
+        return f"Network({self.name!r}: {len(self.classes)} classes, {len(self.servers)} servers)"

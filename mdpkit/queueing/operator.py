@@ -1,0 +1,94 @@
+"""A network's Bellman operator on a region, straight from the event table: no matrix."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.criteria import Criterion, Discounted
+from mdpkit.core.errors import ModelError
+from mdpkit.core.threads import run_blocks, split
+from mdpkit.exact.aggregation import Cells
+from mdpkit.exact.chain import Chain
+from mdpkit.exact.operator import Backup, FixedOperator, Operator
+from mdpkit.queueing import stencil
+from mdpkit.queueing.events import UNLIMITED, Events
+from mdpkit.queueing.region import Region
+from mdpkit.queueing.scaling import lattice_cells, stretch
+from mdpkit.queueing.stencil import Edge
+
+# A smaller region is solved from nothing sooner than from a sketch.
+SMALLEST_SKETCHED = 4000
+
+
+def decay_of(criterion: Criterion) -> float:
+    if not isinstance(criterion, Discounted):
+        return 0.0
+    if criterion.discount == 0:
+        raise ModelError("discount: on a network it is per unit of time, and must be above 0.")
+    return -math.log(criterion.discount)
+
+
+class NetworkOperator(Operator):
+    """Its actions are [states, decisions], and its time is the network's own."""
+
+    def __init__(
+        self, events: Events, region: Region, decay: float = 0.0, edge: Edge | None = None
+    ) -> None:
+        self.events, self.region, self.decay, self.size = events, region, decay, region.size
+        self.edge = edge or Edge.dropping(events.classes)
+        self.clock = events.most(events.rate) + decay or 1.0
+        self.blocks = split(self.size, self.size * (len(events.rate) + events.options))
+        # The roundings that one residual can hold; settling rivals adds a margin per path.
+        self.terms = len(events.rate) + events.options + 4 * events.classes + 4
+        self.terms += 8 * events.servers**2 * events.shared
+        self.cost_scale = float(events.holding @ region.limits + events.loss.max() * self.clock)
+
+    def backup(self, h: Floats) -> Backup:
+        residual = np.empty(self.size)
+        actions = np.empty((self.size, self.events.decisions), np.int16)
+        blocks = run_blocks(
+            stencil.backup, self.blocks, self.events, self.region.index, self.edge,
+            self.decay, self.terms, h, residual, actions,
+        )  # fmt: skip
+        return Backup.of_blocks(residual, actions, [(*block, self.cost_scale) for block in blocks])
+
+    def chain(self, actions: Array) -> Chain:
+        width = int(self.events.most(np.ones(len(self.events.rate))))
+        return self._chain(actions, np.empty((0, 0)), width, np.empty(0))
+
+    def fixed(self, effort: Floats) -> FixedOperator:
+        """The operator of a policy that picks each option with the chance in `effort`."""
+        costs, no_actions = np.empty(self.size), np.empty((0, 0), np.int16)
+        chain = self._chain(no_actions, effort, len(self.events.rate), costs)
+        return FixedOperator(chain, costs, costs, self, self.terms)
+
+    def cells(self) -> Sequence[Cells]:
+        return self._cells
+
+    def sketch(self) -> tuple[Operator, Callable[[Floats], Floats]] | None:
+        """The same network with each job standing for two."""
+        events, edge, half = self.events, self.edge, self.region.scaled(0.5)
+        if self.size < SMALLEST_SKETCHED or half.size < 8:
+            return None
+        capacity = np.where(events.finite, np.maximum(events.capacity // 2, 1), UNLIMITED)
+        coarse = events._replace(capacity=capacity, loss=events.loss / 2)
+        edge = edge._replace(linear=edge.linear / 2, constant=edge.constant / 4)
+        return (
+            NetworkOperator(coarse, half, 2 * self.decay, edge),
+            partial(stretch, small=half, large=self.region, factor=2.0),
+        )
+
+    @cached_property
+    def _cells(self) -> list[Cells]:
+        return lattice_cells(self.region)
+
+    def _chain(self, actions: Array, effort: Floats, width: int, costs: Floats) -> Chain:
+        chain = Chain.empty(self.size, self.size * width)
+        run_blocks(
+            stencil.fill_chain, self.blocks, self.events, self.region.index, self.edge,
+            actions, effort, width, costs, *chain,
+        )  # fmt: skip
+        return chain

@@ -1,0 +1,202 @@
+"""The finite set of states that a cap leaves, numbered in lexicographic order."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.core.arrays import Array
+from mdpkit.core.errors import ModelError, suggest
+from mdpkit.core.threads import kernel
+
+LARGEST_CAP = 10**9
+# Counting the states exactly takes a table as long as the total.
+LARGEST_TOTAL = 10**7
+# Weights that are not whole numbers are rounded to this many parts of the smallest.
+WEIGHT_PARTS = 1000
+
+
+@dataclass(frozen=True)
+class Cap:
+    """At most `each` jobs in a class, and at most `total` in all, counted with `weights`.
+
+    `each` and `weights` are a number, a sequence in the classes' order, or a table by name.
+    """
+
+    each: Any = None
+    total: float | None = None
+    weights: Any = None
+
+    def __str__(self) -> str:
+        def text(value: Any) -> str:
+            return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+        each = f"cap {text(self.each)}" if self.each is not None else ""
+        total = f"total cap {self.total}" if self.total is not None else ""
+        weights = f" (weights {text(self.weights)})" if self.weights is not None else ""
+        return " and ".join(filter(None, [each, total])) + weights
+
+
+class Index(NamedTuple):
+    """A tree over the coordinates. A *line* is a run of states that differ in the last only."""
+
+    children: Array  # node p has the nodes children[p] to children[p + 1], one for each value
+    first_state: int  # the node that is state 0
+    line_starts: Array  # [lines + 1]
+    line_counts: Array  # [lines, classes - 1]
+
+
+@dataclass(frozen=True)
+class Region:
+    """The states with 0 <= x <= limits and weights . x <= total. Weights are whole, and may be 0."""
+
+    limits: tuple[int, ...]
+    weights: tuple[int, ...]
+    total: int
+
+    @classmethod
+    def of(cls, cap: Any, names: Sequence[str], capacity: Array) -> "Region":
+        """The region under a user's cap. A class's capacity, if no larger, replaces its cap."""
+        cap = cap if isinstance(cap, Cap) else Cap(cap)
+        each = _per_class(cap.each, names, "cap", math.inf, whole=True)
+        limits = [min(limit, size) for limit, size in zip(each, capacity.tolist(), strict=True)]
+        weights, total = [0.0] * len(names), 0.0
+        if cap.total is not None:
+            weights = _per_class(cap.weights, names, "weights", 1.0, whole=False)
+            total = _number(cap.total, "total cap", whole=False)
+            if any(weight % 1 for weight in weights):
+                unit = min(filter(None, weights)) / WEIGHT_PARTS
+                weights, total = [round(weight / unit) for weight in weights], total / unit + 1e-6
+        elif cap.weights is not None:
+            raise ModelError("cap: weights need a total to go with them.")
+        for name, limit, weight in zip(names, limits, weights, strict=True):
+            if limit > LARGEST_CAP and not weight:
+                raise ModelError(f"cap: class {name!r} is unlimited and has no cap. Give it one.")
+        return cls.tight(list(map(int, limits)), list(map(int, weights)), int(total))
+
+    @classmethod
+    def tight(cls, limits: Sequence[int], weights: Sequence[int], total: int) -> "Region":
+        """The same set with no slack in its description."""
+        pairs = list(zip(limits, weights, strict=True))
+        limits = [min(limit, total // weight) if weight else limit for limit, weight in pairs]
+        if sum(map(math.prod, zip(limits, weights, strict=True))) <= total:
+            return cls(tuple(limits), (0,) * len(limits), 0)
+        unit = math.gcd(*weights)
+        if total // unit > LARGEST_TOTAL:
+            raise ModelError(
+                f"total cap: {total // unit:,} units of weight is above the limit of "
+                f"{LARGEST_TOTAL:,}. Use a smaller total, or rounder weights."
+            )
+        return cls(tuple(limits), tuple(weight // unit for weight in weights), total // unit)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of states, found without listing them."""
+        pairs = list(zip(self.limits, self.weights, strict=True))
+        ways = np.eye(1, self.total + 1)[0]  # by the weight used so far
+        for limit, weight in pairs:
+            if weight:
+                runs = np.pad(ways, (0, -len(ways) % weight)).reshape(-1, weight).cumsum(axis=0)
+                runs[limit + 1 :] -= runs[: -limit - 1].copy()
+                ways = np.clip(runs.ravel()[: self.total + 1], 0, 1e100)
+        return int(ways.sum()) * math.prod(limit + 1 for limit, weight in pairs if not weight)
+
+    @cached_property
+    def index(self) -> Index:
+        children, counts = [np.ones(1, np.int64)], np.zeros((1, 0), np.int32)
+        left = np.array([self.total])
+        for j, (limit, weight) in enumerate(zip(self.limits, self.weights, strict=True)):
+            lengths = 1 + (np.minimum(left // weight, limit) if weight else np.full_like(left, limit))
+            starts = np.concatenate([[0], np.cumsum(lengths)])
+            children.append(children[-1][-1] + starts[1:])
+            if j + 1 < len(self.limits):
+                values = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
+                counts = np.column_stack([np.repeat(counts, lengths, axis=0), values.astype(np.int32)])
+                left = np.repeat(left, lengths) - weight * values
+        return Index(np.concatenate(children), int(children[-2][-1]), starts, counts)
+
+    def states(self, lo: int = 0, hi: int | None = None) -> Array:
+        """[states, classes]: the queue lengths of states lo to hi."""
+        return self.states_at(np.arange(lo, self.size if hi is None else min(hi, self.size)))
+
+    def states_at(self, numbers: Array) -> Array:
+        index = self.index
+        lines = np.searchsorted(index.line_starts, numbers, side="right") - 1
+        return np.column_stack([index.line_counts[lines], numbers - index.line_starts[lines]])
+
+    def locate(self, states: Array) -> Array:
+        """Each state's number, or -1 outside the region."""
+        numbers = np.empty(len(states), np.int64)
+        _locate(self.index, np.ascontiguousarray(states, np.int64), numbers)
+        return numbers
+
+    def scaled(self, factor: float) -> "Region":
+        limits = [int(limit * factor) for limit in self.limits]
+        return Region.tight(limits, self.weights, int(self.total * factor))
+
+    def as_cap(self) -> Cap:
+        each = self.limits[0] if len(set(self.limits)) == 1 else self.limits
+        if not self.total:
+            return Cap(each)
+        cap = Cap(each, self.total, None if set(self.weights) == {1} else self.weights)
+        pairs = zip(self.limits, self.weights, strict=True)
+        implied = all(weight and limit == self.total // weight for limit, weight in pairs)
+        return replace(cap, each=None) if implied else cap
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"limits": self.limits, "weights": self.weights, "total": self.total}
+
+
+def _number(value: Any, what: str, whole: bool) -> float:
+    valid = isinstance(value, Real) and not isinstance(value, bool) and 0 <= value <= LARGEST_CAP
+    if not valid or (whole and value % 1):
+        kind = "whole number" if whole else "number"
+        raise ModelError(f"{what}: {value!r} is not a {kind} from 0 to {LARGEST_CAP:,}.")
+    return float(value)
+
+
+def _per_class(
+    given: Any, names: Sequence[str], what: str, default: float, whole: bool
+) -> list[float]:
+    if isinstance(given, Mapping):
+        for name in given.keys() - set(names):
+            raise ModelError(f"{what}: class {name!r} is unknown. {suggest(name, names)}")
+        given = [given.get(name) for name in names]
+    elif np.ndim(given) == 0:
+        return [default if given is None else _number(given, what, whole)] * len(names)
+    if len(given) != len(names):
+        raise ModelError(
+            f"{what}: {len(given)} numbers for {len(names)} classes ({', '.join(names)})."
+        )
+    return [
+        default if value is None else _number(value, f"{what} of class {name!r}", whole)
+        for name, value in zip(names, given, strict=True)
+    ]
+
+
+@kernel()
+def find_line(index: Index, point: Array) -> tuple[int, int]:
+    """The first state and the length of the line through `point`; length 0 if there is none."""
+    children, node = index.children, 0
+    for j in range(len(point) - 1):
+        child = children[node] + point[j]
+        if point[j] < 0 or child >= children[node + 1]:
+            return 0, 0
+        node = child
+    return children[node] - index.first_state, children[node + 1] - children[node]
+
+
+@kernel(inline=True)
+def find_state(index: Index, point: Array) -> int:
+    start, length = find_line(index, point)
+    return int(start + point[-1]) if 0 <= point[-1] < length else -1
+
+
+@kernel()
+def _locate(index: Index, states: Array, numbers: Array) -> None:
+    for i in range(len(states)):
+        numbers[i] = find_state(index, states[i])

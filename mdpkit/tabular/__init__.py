@@ -1,0 +1,1 @@
+"""The family of plain finite MDPs."""
