@@ -13,6 +13,8 @@ from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -34,6 +36,25 @@ def loose_kernel(*, inline: bool = False) -> Callable[[F], F]:
 def _compiler(inline: bool, fastmath: Any) -> Callable[[F], F]:
     options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": fastmath}
     return cast(Callable[[F], F], numba.njit(inline="always" if inline else "never", **options))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch_row(context: Any, columns: Any, weights: Any, place: Any) -> Any:
+    """In a kernel, ask memory early for a short sparse row. It is a hint, and cannot fault."""
+
+    def generate(target: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, word = ir.PointerType(ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        start = target.cast(builder, args[2], place, numba.intp)
+        for array, value in zip((columns, weights), args, strict=False):
+            data = target.make_array(array)(target, builder, value).data
+            for skip in (0, 8):
+                address = builder.gep(data, [builder.add(start, start.type(skip))])
+                builder.call(hint, [builder.bitcast(address, pointer), word(0), word(3), word(1)])
+        return target.get_dummy_value()
+
+    return numba.void(columns, weights, place), generate
 
 
 def thread_count() -> int:

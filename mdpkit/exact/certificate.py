@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.core.arrays import EPS, Array, Floats
-from mdpkit.exact.operator import Backup
+from mdpkit.exact.operator import Backup, Operator
 
 # A value counts as zero below this share of the model's scale; see `Certificate.of`.
 NEAR_ZERO = 1e-3
@@ -42,7 +42,7 @@ class Certificate:
         return self.offsets[1] - self.offsets[0]
 
     @classmethod
-    def of(cls, h: Floats, backup: Backup, decay: float, start: Start, tol: float) -> "Certificate":
+    def of(cls, operator: Operator, h: Floats, backup: Backup, start: Start, tol: float) -> "Certificate":
         """The tolerance is relative to the smallest absolute value of any state.
 
         No bracket is narrow relative to 0. So once rounding is all that is left of the
@@ -50,8 +50,10 @@ class Certificate:
         """
         low, high = lower, upper = backup.low, backup.high
         smallest, scale = max(low, -high, 0.0), backup.cost_scale
+        least, most, decay = float(h.min()), float(h.max()), operator.decay
+        # Merely storing h in doubles moves the residuals, too.
+        noise = backup.rounding + EPS * operator.clock * (most - least)
         if decay:
-            least, most = float(h.min()), float(h.max())
             low, high = low / decay, high / decay
             # This covers the division, and adding the offsets to h.
             slack = 4 * EPS * (max(-least, most) + max(-low, high))
@@ -62,10 +64,7 @@ class Certificate:
             scale = max(abs(least + high), abs(most + low))
             at_start = math.fsum((start.weights * h[start.states]).tolist())
             lower, upper = at_start + low - slack, at_start + high + slack
-            noise = backup.rounding / decay + slack
-        else:
-            noise = backup.rounding
-        # Storing h in doubles moves each residual by about this much, too.
+            noise = noise / decay + slack
         at_rounding = high - low <= 8 * noise
         allowed = tol * (max(smallest, NEAR_ZERO * scale) if at_rounding else smallest)
         excess = 0.0 if high <= low else (high - low) / allowed if allowed else math.inf

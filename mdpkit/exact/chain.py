@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.threads import loose_kernel, run_blocks, split
+from mdpkit.core.threads import loose_kernel, prefetch_row, run_blocks, split
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -36,12 +36,12 @@ class Chain(NamedTuple):
     @classmethod
     def from_rows(cls, matrix: "csr_array", chosen: Array, scale: float = 1.0) -> "Chain":
         """The chain whose row i is `scale` times row chosen[i] of the matrix."""
-        begins, ends = matrix.indptr[chosen], matrix.indptr[chosen + 1]
+        begins, ends = matrix.indptr[:-1][chosen], matrix.indptr[1:][chosen]
         offsets = np.zeros(len(chosen) + 1, np.int64)
         np.cumsum(ends - begins, out=offsets[1:])
         chain = cls.empty(len(chosen), offsets[-1])
-        source = (begins, ends, matrix.indices.view(np.uint32), matrix.data, scale)
-        run_blocks(_copy_rows, split(len(chosen), offsets[-1]), *source, offsets, *chain)
+        columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+        run_blocks(_copy_rows, chain.blocks(), begins, ends, columns, matrix.data, scale, offsets, *chain)
         return chain
 
     @property
@@ -68,15 +68,6 @@ class Chain(NamedTuple):
         rows, columns, rates = self.entries()
         return csr_array((rates, (rows, columns)), shape=(self.size, self.size))
 
-    def closed_classes(self) -> int:
-        """How many recurrent classes the chain has."""
-        from scipy.sparse.csgraph import connected_components
-
-        rows, columns, rates = self.entries()
-        count, labels = connected_components(self.matrix() > 0, connection="strong")
-        leaving = (labels[rows] != labels[columns]) & (rates > 0)
-        return int(count - len(np.unique(labels[rows[leaving]])))
-
 
 @loose_kernel(inline=True)
 def append_row(
@@ -84,18 +75,19 @@ def append_row(
     rows: Array, columns: Array, rates: Floats,
 ) -> int:  # fmt: skip
     """Write entries begin..end as row i from `place` on, and return the next free place."""
-    rows[i, 0] = place
-    for k in range(np.uint64(begin), np.uint64(end)):
-        if targets[k] < i:
-            columns[np.uint64(place)], rates[np.uint64(place)] = targets[k], scale * weights[k]
-            place += 1
-    rows[i, 1] = place
-    for k in range(np.uint64(begin), np.uint64(end)):
-        if targets[k] > i:
-            columns[np.uint64(place)], rates[np.uint64(place)] = targets[k], scale * weights[k]
-            place += 1
-    rows[i, 2] = place
-    return place
+    first, last, split = np.uint64(begin), np.uint64(end), place
+    for k in range(first, last):
+        split += targets[k] < i
+    # No branch depends on the side, which a processor could not predict on a random graph.
+    below, above = place, split
+    for k in range(first, last):
+        if targets[k] != i:
+            lower = targets[k] < i
+            into = np.uint64(below if lower else above)
+            columns[into], rates[into] = targets[k], scale * weights[k]
+            below, above = below + lower, above + (not lower)
+    rows[i, 0], rows[i, 1], rows[i, 2] = place, split, above
+    return above
 
 
 @loose_kernel()
@@ -105,4 +97,5 @@ def _copy_rows(
 ) -> None:  # fmt: skip
     place = offsets[lo]
     for i in range(lo, hi):
+        prefetch_row(indices, data, begins[min(i + 12, hi - 1)])
         place = append_row(i, place, indices, data, begins[i], ends[i], scale, rows, columns, rates)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.threads import loose_kernel, run_blocks
+from mdpkit.exact.aggregation import Cells
 from mdpkit.exact.chain import Chain
 from mdpkit.exact.krylov import Solved, gmres
 from mdpkit.exact.multigrid import Multigrid
@@ -46,24 +47,30 @@ class KrylovSolver:
     def __init__(self, operator: Operator, tick: Callable[[], None]) -> None:
         self.operator, self.tick = operator, tick
         self.steps = 0
-        self.care = 0  # 1: true occupation weights; 2: and cells that follow the rates
+        self.cells: list[Cells] = []
+        self.care = 0  # 1: true occupation weights; 2: and cells that follow each policy's rates
 
     def grid(self, chain: Chain, shift: float) -> Multigrid:
-        cells = self.operator.cells() if self.care < 2 else ()
-        return Multigrid(chain, shift, cells, careful=self.care > 0)
+        """Cells found for one policy serve the next as well, until the model needs most care."""
+        cells = () if self.care == 2 else self.cells or self.operator.cells()
+        grid = Multigrid(chain, shift, cells, careful=self.care > 0)
+        self.cells = [level.cells for level in grid.levels]
+        return grid
 
     def solve(self, chain: Chain, shift: float, rhs: Floats, reduction: float) -> Solved:
         """Solve (shift + L) x + g = rhs, with more care while that makes too little headway."""
         while True:
             solved = gmres(self.grid(chain, shift), rhs, reduction, self.tick)
             self.steps += solved.steps
+            if solved.reduction > 0.7**solved.steps:
+                self.cells = []  # they were found for a policy too unlike this one
             if solved.reduction <= max(reduction, 0.1) or not self.take_more_care():
                 return solved
 
     def take_more_care(self) -> bool:
-        if self.care == (2 if self.operator.cells() else 1):
+        if self.care == 2:
             return False
-        self.care += 1
+        self.care, self.cells = self.care + 1, []
         return True
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,10 +13,13 @@ from mdpkit.core.results import Details, Progress, Solution, bracket_text
 from mdpkit.core.settings import FINITE_TOLERANCE, OutOfTime, Settings
 from mdpkit.exact import methods
 from mdpkit.exact.certificate import Certificate, Start
-from mdpkit.exact.operator import Operator
+from mdpkit.exact.operator import Backup, Operator
 
-# Backups at the level of rounding after which a narrower bracket is not to be had.
-ROUNDING_TRIES = 12
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Fruitless backups at the level of rounding after which a narrower bracket is not to be had.
+ROUNDING_TRIES = 60
 INTERRUPTED = "interrupted"
 
 
@@ -68,7 +71,7 @@ def iterate(
     best: Certificate | None = None
     history: list[Progress] = []
     failure = None
-    milestone, waited, tries = math.inf, 0, 0
+    milestone, waited, tries, checkpoint = math.inf, 0, 0, 128
     try:
         while True:
             backup = operator.backup(h)
@@ -76,7 +79,7 @@ def iterate(
             if not math.isfinite(backup.high - backup.low + backup.residual.sum()):
                 failure = "the values overflow double precision; rescale the costs"
                 break
-            found = Certificate.of(h, backup, operator.decay, start, tol)
+            found = Certificate.of(operator, h, backup, start, tol)
             if best is None or found.width < best.width or found.excess <= 1:
                 best = found
             history.append(
@@ -87,10 +90,17 @@ def iterate(
             if found.excess <= 1:
                 break
             if best.width < (1 - 1e-9) * milestone:
-                milestone, waited = best.width, 0
+                milestone, waited, tries = best.width, 0, 0
             waited, tries = waited + 1, tries + found.at_rounding
-            if tries > ROUNDING_TRIES or waited > method.patience:
-                failure = _why_stuck(operator, best, tol)
+            # News travels one state a backup, so the bracket may rest as long as a path is.
+            stuck = tries > ROUNDING_TRIES or waited > 1000 + 2 * operator.size
+            if stuck or len(history) == checkpoint:
+                checkpoint *= 2
+                if failure := _gains_differ(operator, backup, tol):
+                    break
+            if stuck:
+                cause = ", at the limit of double precision" if tries else ""
+                failure = f"the bracket stopped narrowing short of {tol:g}{cause}; raise tol"
                 break
             if len(history) >= (settings.max_iterations or math.inf):
                 failure = f"not converged in {len(history)} iterations; raise max_iterations"
@@ -109,12 +119,31 @@ def iterate(
     return Run(best, tuple(history), method.name, methods.krylov_steps(method), failure)
 
 
-def _why_stuck(operator: Operator, best: Certificate, tol: float) -> str:
-    if not operator.decay and not best.at_rounding:
-        classes = operator.chain(best.actions).closed_classes()
-        if classes > 1:
-            return (
-                f"the policy has {classes} recurrent classes, and the gain seems to differ between "
-                "them, so no one bracket is narrow; use a discount, or solve each class alone"
-            )
-    return f"the bracket stopped narrowing short of {tol:g}, at the limit of double precision"
+def _gains_differ(operator: Operator, backup: Backup, tol: float) -> str | None:
+    """Say so if the backup proves that no one bracket can be narrow for every state.
+
+    No policy leaves a closed class of the moves, so the least residual there is below its
+    gain; the greedy policy's greatest residual on a recurrent class is above that one's.
+    """
+    if operator.decay or (moves := operator.moves()) is None:
+        return None
+    rho, greedy = backup.residual, operator.chain(backup.actions).matrix()
+    worst, best = _worst_class(moves, rho), -_worst_class(greedy, -rho)
+    if worst - best <= tol * abs(best) + 2 * backup.rounding:
+        return None
+    return (
+        "the long-run average depends on the start state, since the model has closed classes "
+        "with different gains; use a discount, or solve each class alone"
+    )
+
+
+def _worst_class(moves: "csr_array", rho: Floats) -> float:
+    """The greatest, over the graph's closed classes, of the least residual in the class."""
+    from scipy.sparse.csgraph import connected_components
+
+    count, labels = connected_components(moves > 0, connection="strong")
+    sources, targets = (labels[end] for end in moves.nonzero())
+    least = np.full(count, np.inf)
+    np.minimum.at(least, labels, rho)
+    least[sources[sources != targets]] = -np.inf
+    return float(least.max())

@@ -15,7 +15,9 @@ from mdpkit.exact.operator import Backup, FixedOperator, Operator
 # Sweeps between two checks of the clock and of the policy.
 MOST_SWEEPS = 100
 # How far a policy is evaluated while it is still changing.
-ROUGH = 0.05
+ROUGH = 0.08
+# A bracket has made headway when it has shrunk to this share.
+HEADWAY = 0.8
 # A switching curve can move by only one state for each backup, and a backup is far cheaper
 # than an evaluation, so each evaluation is followed by a few.
 BACKUPS_BETWEEN = 3
@@ -25,7 +27,6 @@ SKETCH_TOLERANCE, SKETCH_BACKUPS = 0.02, 120
 
 class Method(Protocol):
     name: str
-    patience: float  # backups without progress after which it is stuck
 
     def advance(self, h: Floats, backup: Backup, needed: float) -> Floats:
         """The next h. `needed` is the factor by which the bracket must still shrink."""
@@ -38,11 +39,6 @@ class ValueIteration:
     operator: Operator
     name = "value-iteration"
 
-    @property
-    def patience(self) -> float:
-        # News travels one state a sweep, so the bracket may rest for as long as a path is.
-        return 1000 + 2 * self.operator.size
-
     def advance(self, h: Floats, backup: Backup, needed: float) -> Floats:
         return h + step_length(self.operator) * backup.residual
 
@@ -54,7 +50,6 @@ class ModifiedPolicyIteration:
 
     def __init__(self, operator: Operator, patient: bool = True) -> None:
         self.operator, self.patient = operator, patient
-        self.patience = 100 + operator.size / 10 if patient else 10
         self.quick, self.last_width = True, math.inf
 
     def advance(self, h: Floats, backup: Backup, needed: float) -> Floats:
@@ -77,14 +72,17 @@ class PolicyIteration:
     """
 
     name = "policy-iteration"
-    patience = 60.0 * (BACKUPS_BETWEEN + 1)
 
     def __init__(self, operator: Operator, settings: Settings, guessed: bool = False) -> None:
         self.operator, self.settings = operator, settings
         self.krylov = KrylovSolver(operator, settings.tick)
         self.sketched, self.backups_due = guessed, BACKUPS_BETWEEN * guessed
         self.last_width, self.floor = math.inf, 0.01
-        self.few = operator.size <= DENSE_STATES or isinstance(operator, FixedOperator)
+        self.narrowest, self.stalls = math.inf, 0
+        # A discount keeps the curves from travelling far.
+        self.between = 1 if operator.decay else BACKUPS_BETWEEN
+        if operator.size <= DENSE_STATES or isinstance(operator, FixedOperator):
+            self.between = 0
 
     def advance(self, h: Floats, backup: Backup, needed: float) -> Floats:
         if not self.sketched:
@@ -95,12 +93,18 @@ class PolicyIteration:
         if self.backups_due or not h.any():
             self.backups_due = max(self.backups_due - 1, 0)
             return ValueIteration(self.operator).advance(h, backup, needed)
-        self.backups_due = 0 if self.few else BACKUPS_BETWEEN
+        # Rough steps can go round in circles. While they make no headway they become more
+        # exact, and rarer, so the method tends to value iteration, which always converges.
+        width = backup.high - backup.low
+        self.stalls = 0 if width < HEADWAY * self.narrowest else self.stalls + 1
+        self.narrowest = self.narrowest if self.stalls else width
+        self.backups_due = self.between + self.stalls**2 // 4
         return h + self._correction(h, backup, needed)
 
     def _correction(self, h: Floats, backup: Backup, needed: float) -> Floats:
         operator, width = self.operator, backup.high - backup.low
         reduction = _reduction(width, self.last_width, needed, operator)
+        reduction = max(reduction / 2 ** min(self.stalls // 4, 10), min(reduction, 1e-4))
         self.last_width = width
         rhs = backup.residual - backup.residual.mean()
         floor = 0.0 if operator.size <= DENSE_STATES else self.floor * backup.cost_scale
@@ -110,7 +114,7 @@ class PolicyIteration:
         # A larger shift always makes the system easier, at the price of a shorter step.
         while True:
             x, left, _ = self.krylov.solve(chain, shift, rhs, reduction)
-            if left <= 0.5 or shift >= operator.clock:
+            if left <= (0.5 if self.stalls < 8 else 0.1) or shift >= operator.clock:
                 break
             shift *= 10
         if (shift - operator.decay) * (x.max() - x.min()) > 0.1 * width:
@@ -140,7 +144,7 @@ class Automatic:
         self.sweeps = ModifiedPolicyIteration(operator, patient=False)
         self.newton = PolicyIteration(operator, settings, guessed)
         self.current: Method = self.newton if operator.size <= DENSE_STATES else self.sweeps
-        self.patience, self.rounds = self.newton.patience, 0
+        self.rounds = 0
 
     @property
     def name(self) -> str:
@@ -175,4 +179,4 @@ def _reduction(width: float, last_width: float, needed: float, operator: Operato
     else:
         wanted = min(ROUGH, (width / last_width) ** 1.5) if last_width < math.inf else ROUGH
     # Finishing in this step is worth a little extra.
-    return min(ROUGH, 0.2 * needed) if needed > wanted / 10 else max(wanted, 1e-5)
+    return min(ROUGH, 0.3 * needed) if needed > wanted / 10 else max(wanted, 1e-5)

@@ -20,6 +20,8 @@ from mdpkit.exact.smoother import Smoother
 
 DENSE_STATES = 90
 MOST_REWEIGHINGS = 12
+# On a smaller level, a second visit costs more in calls than it saves in steps.
+FEW_CELLS = 3000
 
 
 @dataclass
@@ -87,7 +89,7 @@ class Multigrid:
             cells = given[depth] if depth < len(given) else algebraic_cells(chain, mass)
             merged, shares, totals = cells.merge(chain, mass)
             twice = 2.5 * (merged.size + len(merged.rates)) < chain.size + len(chain.rates)
-            self.levels.append(Level(smoother, cells, shares, twice))
+            self.levels.append(Level(smoother, cells, shares, twice and cells.size > FEW_CELLS))
             sizes = cells.gather(sizes, np.ones(chain.size)) if depth else np.diff(cells.first) * 1.0
             smoother = Smoother(merged, self.shift)
             occupation = None if occupation is None else totals

@@ -10,7 +10,7 @@ time has its rates, and decay = -ln(discount). The average criterion has decay 0
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.threads import kernel, run_blocks
 from mdpkit.exact.aggregation import Cells
 from mdpkit.exact.chain import Chain
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Backup(NamedTuple):
@@ -54,6 +57,10 @@ class Operator(ABC):
         """Nested partitions for multigrid, where the states have a geometry."""
         return ()
 
+    def moves(self) -> "csr_array | None":
+        """Every move that some action allows; None if the gain cannot depend on the state."""
+        return None
+
     def sketch(self) -> "tuple[Operator, Callable[[Floats], Floats]] | None":
         """A much smaller model of the same shape, and how to stretch its h over this one."""
         return None
@@ -85,6 +92,9 @@ class FixedOperator(Operator):
 
     def cells(self) -> Sequence[Cells]:
         return self.parent.cells()
+
+    def moves(self) -> "csr_array":
+        return self.fixed.matrix()
 
 
 @kernel()

@@ -45,7 +45,6 @@ class Index(NamedTuple):
     """A tree over the coordinates. A *line* is a run of states that differ in the last only."""
 
     children: Array  # node p has the nodes children[p] to children[p + 1], one for each value
-    first_state: int  # the node that is state 0
     line_starts: Array  # [lines + 1]
     line_counts: Array  # [lines, classes - 1]
 
@@ -117,7 +116,7 @@ class Region:
                 values = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
                 counts = np.column_stack([np.repeat(counts, lengths, axis=0), values.astype(np.int32)])
                 left = np.repeat(left, lengths) - weight * values
-        return Index(np.concatenate(children), int(children[-2][-1]), starts, counts)
+        return Index(np.concatenate(children), starts, counts)
 
     def states(self, lo: int = 0, hi: int | None = None) -> Array:
         """[states, classes]: the queue lengths of states lo to hi."""
@@ -131,7 +130,7 @@ class Region:
     def locate(self, states: Array) -> Array:
         """Each state's number, or -1 outside the region."""
         numbers = np.empty(len(states), np.int64)
-        _locate(self.index, np.ascontiguousarray(states, np.int64), numbers)
+        _locate(self.index.children, np.ascontiguousarray(states, np.int64), numbers)
         return numbers
 
     def scaled(self, factor: float) -> "Region":
@@ -178,25 +177,26 @@ def _per_class(
     ]
 
 
-@kernel()
-def find_line(index: Index, point: Array) -> tuple[int, int]:
-    """The first state and the length of the line through `point`; length 0 if there is none."""
-    children, node = index.children, 0
-    for j in range(len(point) - 1):
-        child = children[node] + point[j]
-        if point[j] < 0 or child >= children[node + 1]:
-            return 0, 0
-        node = child
-    return children[node] - index.first_state, children[node + 1] - children[node]
-
-
 @kernel(inline=True)
-def find_state(index: Index, point: Array) -> int:
-    start, length = find_line(index, point)
-    return int(start + point[-1]) if 0 <= point[-1] < length else -1
+def find_line(children: Array, point: Array) -> tuple[int, int]:
+    """The first state and the length of the line through `point`; length 0 if there is none."""
+    node, inside = 0, True
+    for j in range(len(point) - 1):
+        child = children[np.uint64(node)] + point[j]
+        inside &= (point[j] >= 0) & (child < children[np.uint64(node + 1)])
+        node = child if inside else 0
+    first = children[np.uint64(node)]
+    # The states are the nodes with no children, and so come after all that have some.
+    return first - (len(children) - 1), (children[np.uint64(node + 1)] - first) * inside
 
 
 @kernel()
-def _locate(index: Index, states: Array, numbers: Array) -> None:
+def find_state(children: Array, point: Array) -> int:
+    start, length = find_line(children, point)
+    return start + point[-1] if 0 <= point[-1] < length else -1
+
+
+@kernel()
+def _locate(children: Array, states: Array, numbers: Array) -> None:
     for i in range(len(states)):
-        numbers[i] = find_state(index, states[i])
+        numbers[i] = find_state(children, states[i])

@@ -32,7 +32,7 @@ def stretch(h: Floats, small: Region, large: Region, factor: float) -> Floats:
     ratios = np.array(small.limits) / np.maximum(large.limits, 1)
     out, lines = np.empty(large.size), len(large.index.line_counts)
     blocks = split(lines, large.size * len(ratios))
-    run_blocks(_stretch, blocks, small.index, large.index, ratios, factor**2, h, out)
+    run_blocks(_stretch, blocks, small.index.children, large.index, ratios, factor**2, h, out)
     return out
 
 
@@ -42,14 +42,14 @@ def _label(fine: Index, coarse: Index, side: int, label: Array) -> None:
     for line in range(len(fine.line_counts)):
         for j in range(len(point) - 1):
             point[j] = fine.line_counts[line, j] // side
-        first, start = fine.line_starts[line], find_line(coarse, point)[0]
+        first, start = fine.line_starts[line], find_line(coarse.children, point)[0]
         for t in range(fine.line_starts[line + 1] - first):
             label[first + t] = start + t // side
 
 
 @kernel()
 def _stretch(
-    lo: int, hi: int, small: Index, large: Index, ratios: Floats, scale: float, h: Floats,
+    lo: int, hi: int, small: Array, large: Index, ratios: Floats, scale: float, h: Floats,
     out: Floats,
 ) -> None:  # fmt: skip
     classes = len(ratios)

@@ -46,7 +46,12 @@ class Batch(NamedTuple):
 def expand(lo: int, hi: int, events: Events, index: Index, edge: Edge, batch: Batch) -> None:
     """Fill the batch with states lo to hi."""
     counts, targets, costs, point = batch
-    starts, last = index.line_starts, len(point) - 1
+    children, starts, line_counts = index
+    # Taking an array from a tuple inside a loop would count a reference each time.
+    sources, dests, switches, rates = events.source, events.dest, events.option, events.rate
+    holding, capacity, loss = events.holding, events.capacity, events.loss
+    restart, square, linear, constant = edge
+    last = len(point) - 1
     line, above = 0, len(starts)
     while above - line > 1:
         middle = (line + above) // 2
@@ -60,28 +65,28 @@ def expand(lo: int, hi: int, events: Events, index: Index, edge: Edge, batch: Ba
         begin, end, shift = max(lo - here, 0), min(hi, starts[line + 1]) - here, here - lo
         held = 0.0
         for j in range(last):
-            point[j] = index.line_counts[line, j]
-            held += events.holding[j] * point[j]
+            point[j] = line_counts[line, j]
+            held += holding[j] * point[j]
             for t in range(begin, end):
                 counts[j, np.uint64(t + shift)] = point[j]
         for t in range(begin, end):
             counts[last, np.uint64(t + shift)] = t
-            costs[-1, np.uint64(t + shift)] = held + events.holding[last] * t
-        for e in range(len(events.rate)):
-            source, dest, option = events.source[e], events.dest[e], events.option[e]
+            costs[-1, np.uint64(t + shift)] = held + holding[last] * t
+        for e in range(len(rates)):
+            source, dest, option = sources[e], dests[e], switches[e]
             # The event can happen from place `since` on, and meets a full buffer from `full` on.
             since = 1 if source == last else end if source >= 0 and point[source] == 0 else 0
             full = end
             if dest >= 0:
-                at_capacity = dest < last and point[dest] >= events.capacity[dest]
-                full = events.capacity[dest] if dest == last else 0 if at_capacity else end
+                at_capacity = dest < last and point[dest] >= capacity[dest]
+                full = capacity[dest] if dest == last else 0 if at_capacity else end
             since = min(max(since, begin), end)
             full = min(max(full, since), end)
             for t in range(begin, end):
                 targets[e, np.uint64(t + shift)] = here + t
             if source < 0:
                 for t in range(full, end):
-                    costs[option, t + shift] += events.rate[e] * events.loss[dest]
+                    costs[option, t + shift] += rates[e] * loss[dest]
             if since == full:
                 continue
             point[last] = 0
@@ -89,26 +94,26 @@ def expand(lo: int, hi: int, events: Events, index: Index, edge: Edge, batch: Ba
                 point[source] -= 1
             if dest >= 0:
                 point[dest] += 1
-            there, length = find_line(index, point)
+            there, length = find_line(children, point)
             step = point[last]
             outside = min(max(length - step, since), full)
             for t in range(since, outside):
                 targets[e, np.uint64(t + shift)] = there + step + t
-            if edge.restart:
+            if restart:
                 for t in range(outside, full):
-                    point[last], toll = t + step, edge.constant
+                    point[last], toll = t + step, constant
                     for j in range(last + 1):
-                        slope = edge.linear[j]
+                        slope = linear[j]
                         for k in range(last + 1):
-                            slope += edge.square[j, k] * point[k]
+                            slope += square[j, k] * point[k]
                         toll += slope * point[j]
                     targets[e, t + shift] = 0
-                    costs[option, t + shift] += events.rate[e] * toll
+                    costs[option, t + shift] += rates[e] * toll
             if dest >= 0:
                 point[dest] -= 1
             if source >= 0:
-                if outside < full and not edge.restart:
-                    there = find_line(index, point)[0] - (source == last)
+                if outside < full and not restart:
+                    there = find_line(children, point)[0] - (source == last)
                     for t in range(outside, full):
                         targets[e, t + shift] = there + t
                 point[source] += 1

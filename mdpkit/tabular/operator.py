@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.criteria import Criterion, Discounted
 from mdpkit.core.mdp import MDP
-from mdpkit.core.threads import kernel, run_blocks, split
+from mdpkit.core.threads import kernel, prefetch_row, run_blocks, split
 from mdpkit.exact.chain import Chain
 from mdpkit.exact.operator import Backup, FixedOperator, Operator
 
@@ -38,13 +38,17 @@ class MatrixOperator(Operator):
     def chain(self, actions: Array) -> Chain:
         return Chain.from_rows(self.mdp.transitions, actions, self.discount)
 
+    def moves(self) -> csr_array:
+        matrix = self.mdp.transitions
+        rows = (matrix.data, matrix.indices, matrix.indptr[self.mdp.offsets])
+        return csr_array(rows, shape=(self.size, self.size), copy=True)
+
     def fixed(self, weights: Floats) -> FixedOperator:
         """The operator of the policy that takes each row with the given probability."""
         mdp, rows = self.mdp, np.arange(len(weights))
         mixer = csr_array((weights.copy(), rows, mdp.offsets.copy()), shape=(self.size, len(rows)))
         mixer.eliminate_zeros()
         mixed = mixer @ mdp.transitions
-        mixed.indices = mixed.indices.astype(np.int32, copy=False)
         chain = Chain.from_rows(mixed, np.arange(self.size), self.discount)
         terms = 2 * int(np.diff(mixer.indptr).max()) + int(np.diff(mdp.transitions.indptr).max())
         return FixedOperator(chain, mixer @ self.costs, mixer @ np.abs(self.costs), self, terms)
@@ -57,12 +61,14 @@ def _backup(
 ) -> tuple[float, float, float, float]:  # fmt: skip
     low, high, rounding, scale = np.inf, -np.inf, 0.0, 0.0
     for i in range(np.uint64(lo), np.uint64(hi)):
-        here = h[i]
+        chosen[i], price = offsets[i], np.inf
+        for row in range(np.uint64(offsets[i]), np.uint64(offsets[i + np.uint64(1)])):
+            chosen[i], price = row if costs[row] < price else chosen[i], min(price, costs[row])
+    for i in range(np.uint64(lo), np.uint64(hi)):
+        ahead = chosen[min(np.int64(i) + 6, hi - 1)]
+        prefetch_row(indices, data, indptr[ahead])
+        here, cheapest = h[i], np.uint64(chosen[i])
         first, last = np.uint64(offsets[i]), np.uint64(offsets[i + np.uint64(1)])
-        cheapest = first
-        for row in range(first, last):
-            if costs[row] < costs[cheapest]:
-                cheapest = row
         # No row's future is better than this, so a dear row need not be read at all.
         brightest = discount * (least - here) * (1 + 1e-6)
         best, best_row, best_error, floor = np.inf, cheapest, 0.0, np.inf
