@@ -1,5 +1,6 @@
 """Exact planning and verification in Markov decision processes, with proved bounds."""
 
+from mdpkit import plots
 from mdpkit.api import evaluate, load, load_policy, models, save_policy, solve
 from mdpkit.core.criteria import Average, Discounted
 from mdpkit.core.errors import Interrupted, MDPKitError, ModelError, NotConverged
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "load_policy",
     "models",
+    "plots",
     "save_policy",
     "solve",
 ]

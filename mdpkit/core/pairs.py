@@ -28,7 +28,9 @@ def checked_pairs(
     payoffs = floats(payoffs, f"{word}s")
     state_names, action_names = _unique(state_names, "state"), _unique(action_names, "action")
     if state_names is not None and len(state_names) != size:
-        raise ModelError(f"state_names: {len(state_names)} names for {size} columns of transitions.")
+        raise ModelError(
+            f"state_names: {len(state_names)} names for {size} columns of transitions."
+        )
     if state_names is None and not _are_numbers(states):
         raise ModelError("states: these are names; give state_names= in the order of the columns.")
     if action_names is None and not _are_numbers(actions):
@@ -64,7 +66,16 @@ def checked_pairs(
     matrix = _stochastic_rows(matrix, order, place, state_names)
     offsets = np.concatenate([[0], np.cumsum(counts)])
     start = _start(start, state_names, size)
-    return matrix, payoffs[order], maximize, offsets, actions[order], start, state_names, action_names
+    return (
+        matrix,
+        payoffs[order],
+        maximize,
+        offsets,
+        actions[order],
+        start,
+        state_names,
+        action_names,
+    )
 
 
 def floats(values: Any, what: str) -> Floats:
@@ -184,7 +195,10 @@ def _rescale(
         if not (valid and abs(total - 1) <= ROW_TOLERANCE * (1 + 1e-6)):
             return row
         for k in range(count):
-            indices[place + k], data[place + k] = old_indices[begin + k], old_data[begin + k] / total
+            indices[place + k], data[place + k] = (
+                old_indices[begin + k],
+                old_data[begin + k] / total,
+            )
     return -1
 
 

@@ -42,7 +42,9 @@ class Certificate:
         return self.offsets[1] - self.offsets[0]
 
     @classmethod
-    def of(cls, operator: Operator, h: Floats, backup: Backup, start: Start, tol: float) -> "Certificate":
+    def of(
+        cls, operator: Operator, h: Floats, backup: Backup, start: Start, tol: float
+    ) -> "Certificate":
         """The tolerance is relative to the smallest absolute value of any state.
 
         No bracket is narrow relative to 0. So once rounding is all that is left of the

@@ -31,7 +31,9 @@ class Chain(NamedTuple):
 
     @classmethod
     def empty(cls, states: int, entries: int) -> "Chain":
-        return cls(np.empty((states, 3), np.uint32), np.empty(entries, np.uint32), np.empty(entries))
+        return cls(
+            np.empty((states, 3), np.uint32), np.empty(entries, np.uint32), np.empty(entries)
+        )
 
     @classmethod
     def from_rows(cls, matrix: "csr_array", chosen: Array, scale: float = 1.0) -> "Chain":
@@ -41,7 +43,9 @@ class Chain(NamedTuple):
         np.cumsum(ends - begins, out=offsets[1:])
         chain = cls.empty(len(chosen), offsets[-1])
         columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
-        run_blocks(_copy_rows, chain.blocks(), begins, ends, columns, matrix.data, scale, offsets, *chain)
+        run_blocks(
+            _copy_rows, chain.blocks(), begins, ends, columns, matrix.data, scale, offsets, *chain
+        )
         return chain
 
     @property

@@ -90,7 +90,9 @@ class Multigrid:
             merged, shares, totals = cells.merge(chain, mass)
             twice = 2.5 * (merged.size + len(merged.rates)) < chain.size + len(chain.rates)
             self.levels.append(Level(smoother, cells, shares, twice and cells.size > FEW_CELLS))
-            sizes = cells.gather(sizes, np.ones(chain.size)) if depth else np.diff(cells.first) * 1.0
+            sizes = (
+                cells.gather(sizes, np.ones(chain.size)) if depth else np.diff(cells.first) * 1.0
+            )
             smoother = Smoother(merged, self.shift)
             occupation = None if occupation is None else totals
         self._inverse = _bordered_inverse(smoother)

@@ -119,7 +119,9 @@ class Declaration(_Words):
     def _check_route(self, place: str, to: Mapping[str, float], named: tuple[str, ...]) -> None:
         for name in (*named, *to):
             if name not in self.classes:
-                raise ModelError(f"{place}: class {name!r} is unknown. {suggest(name, self.classes)}")
+                raise ModelError(
+                    f"{place}: class {name!r} is unknown. {suggest(name, self.classes)}"
+                )
         if (total := math.fsum(to.values())) > 1 + ROUTING_TOLERANCE * (1 + 1e-6):
             raise ModelError(
                 f"{place}: the probabilities in `to` sum to {total:.10g}, above 1. "

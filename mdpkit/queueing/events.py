@@ -140,4 +140,6 @@ def compile_events(declared: Declaration) -> tuple[Events, tuple[Decision, ...]]
 def _distinct(labels: list[str]) -> tuple[str, ...]:
     """A server may have two ways to serve one class; the second is 'q1#2'."""
     counts = (labels[:place].count(label) for place, label in enumerate(labels))
-    return tuple(f"{label}#{n + 1}" if n else label for label, n in zip(labels, counts, strict=True))
+    return tuple(
+        f"{label}#{n + 1}" if n else label for label, n in zip(labels, counts, strict=True)
+    )

@@ -35,7 +35,9 @@ def least_load(events: Events) -> Plan:
     owns = (events.owner() == np.arange(events.decisions)[:, None]) * 1.0
     busy = owns[:servers] * (events.needs >= 0)
     # The variables are the shares, and then the greatest load.
-    limits = np.block([[net[:, :-1], np.zeros((events.classes, 1))], [busy, -np.ones((servers, 1))]])
+    limits = np.block(
+        [[net[:, :-1], np.zeros((events.classes, 1))], [busy, -np.ones((servers, 1))]]
+    )
     room = np.append(-net[:, -1], np.zeros(servers))
     routed = np.pad(owns[servers:], ((0, 0), (0, 1)))
     objective, bounds = np.eye(1, events.options + 1, events.options)[0], (0, np.inf)

@@ -28,7 +28,9 @@ def joint_actions(events: Events) -> Array:
     table = np.column_stack([events.rate, events.source, events.dest])
     for d in range(events.decisions):
         options = range(events.first[d], events.first[d + 1])
-        twins[tuple((events.needs[o], table[events.option == o].tobytes()) for o in options)].append(d)
+        twins[
+            tuple((events.needs[o], table[events.option == o].tobytes()) for o in options)
+        ].append(d)
     count = math.prod(math.comb(len(key) + len(ds) - 1, len(ds)) for key, ds in twins.items())
     if count > MOST_JOINT_ACTIONS:
         raise ModelError(
@@ -70,7 +72,9 @@ def explicit_mdp(events: Events, decisions: tuple[Decision, ...], region: Region
         state, action = np.nonzero(feasible)
         targets = np.vstack([batch.targets, np.arange(lo, hi)]).T.astype(np.int32)[state]
         indptr = np.arange(0, targets.size + 1, count + 1, dtype=np.int32)
-        block = csr_array((chances[action].ravel(), targets.ravel(), indptr), (len(state), region.size))
+        block = csr_array(
+            (chances[action].ravel(), targets.ravel(), indptr), (len(state), region.size)
+        )
         block.eliminate_zeros()
         block.sum_duplicates()
         blocks.append(block.copy())

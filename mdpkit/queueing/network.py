@@ -107,7 +107,9 @@ class Network:
 
     def evaluate(self, policy: Any, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
         policy, region = self.policy(policy), self.region(cap)
-        return capped.evaluate_capped(policy, self.events, self.classes, region, criterion, settings)
+        return capped.evaluate_capped(
+            policy, self.events, self.classes, region, criterion, settings
+        )
 
     def policy(self, policy: Any) -> NetworkPolicy:
         """The policy, once it is known to fit this network's states and actions."""
@@ -115,7 +117,9 @@ class Network:
             raise ModelError(f"policy: a {type(policy).__name__} is not a policy for a network.")
         for part in ("first", "needs", "capacity"):
             if not np.array_equal(getattr(policy.events, part), getattr(self.events, part)):
-                raise ModelError("policy: it is for a network with other classes, buffers or servers.")
+                raise ModelError(
+                    "policy: it is for a network with other classes, buffers or servers."
+                )
         return policy
 
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:

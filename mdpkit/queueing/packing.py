@@ -31,7 +31,9 @@ def unpack(events: Events, kind: str, arrays: dict[str, Array]) -> MaxWeight | R
     square = arrays["square"].astype(np.float64).reshape(events.classes, events.classes)
     if kind == "max-weight":
         return MaxWeight(events, square)
-    limits, weights = (arrays[key].astype(int).reshape(events.classes) for key in ("limits", "weights"))
+    limits, weights = (
+        arrays[key].astype(int).reshape(events.classes) for key in ("limits", "weights")
+    )
     total, table = int(arrays["total"]), arrays["table"]
     if kind != "region" or min(limits.min(), weights.min(), total) < 0:
         raise ValueError(f"a policy of kind {kind!r} with limits {limits}")

@@ -109,12 +109,16 @@ class Region:
         children, counts = [np.ones(1, np.int64)], np.zeros((1, 0), np.int32)
         left = np.array([self.total])
         for j, (limit, weight) in enumerate(zip(self.limits, self.weights, strict=True)):
-            lengths = 1 + (np.minimum(left // weight, limit) if weight else np.full_like(left, limit))
+            lengths = 1 + (
+                np.minimum(left // weight, limit) if weight else np.full_like(left, limit)
+            )
             starts = np.concatenate([[0], np.cumsum(lengths)])
             children.append(children[-1][-1] + starts[1:])
             if j + 1 < len(self.limits):
                 values = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
-                counts = np.column_stack([np.repeat(counts, lengths, axis=0), values.astype(np.int32)])
+                counts = np.column_stack(
+                    [np.repeat(counts, lengths, axis=0), values.astype(np.int32)]
+                )
                 left = np.repeat(left, lengths) - weight * values
         return Index(np.concatenate(children), starts, counts)
 

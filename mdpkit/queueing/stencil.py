@@ -32,7 +32,9 @@ class Edge(NamedTuple):
         return cls(False, np.zeros((classes, classes)), np.zeros(classes), 0.0)
 
     def toll(self, states: Array) -> Floats:
-        return np.asarray(((states @ self.square + self.linear) * states).sum(axis=1) + self.constant)
+        return np.asarray(
+            ((states @ self.square + self.linear) * states).sum(axis=1) + self.constant
+        )
 
 
 class Batch(NamedTuple):

@@ -56,9 +56,14 @@ class TablePolicy:
 
     def probability(self, states: Array, actions: Array) -> Floats:
         width = self.mdp.n_actions
-        keys, wanted = self.mdp.states * width + self.mdp.actions, np.asarray(states) * width + actions
+        keys, wanted = (
+            self.mdp.states * width + self.mdp.actions,
+            np.asarray(states) * width + actions,
+        )
         rows = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-        return np.where((keys[rows] == wanted) & (np.asarray(actions) < width), self.weights[rows], 0.0)
+        return np.where(
+            (keys[rows] == wanted) & (np.asarray(actions) < width), self.weights[rows], 0.0
+        )
 
 
 def _checked(mdp: MDP, weights: Floats) -> TablePolicy:

@@ -1,0 +1,31 @@
+"""The command line: arguments in; tables, progress and JSON out."""
+
+import gc
+import sys
+
+import typer
+
+from mdpkit import __version__
+from mdpkit.cli import gallery, solve
+from mdpkit.cli.output import BAD_INPUT, NOT_CONVERGED, note
+from mdpkit.core.errors import MDPKitError, ModelError
+
+app = typer.Typer(
+    help=f"mdpkit {__version__}: optimal costs of MDPs and queueing networks, with proved bounds.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (solve.solve, gallery.models, gallery.show):
+    app.command()(command)
+
+
+def main() -> None:
+    gc.freeze()  # or every collection, and the exit, would walk all that was imported
+    try:
+        app()
+    except MDPKitError as error:
+        note(f"error: {error}")
+        sys.exit(BAD_INPUT if isinstance(error, ModelError) else NOT_CONVERGED)
+    finally:
+        gc.freeze()

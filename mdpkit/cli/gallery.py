@@ -1,0 +1,78 @@
+"""`mdpkit models` and `mdpkit show`."""
+
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from mdpkit import api, plots
+from mdpkit.cli import options as shared
+from mdpkit.cli.output import say, say_json, say_table
+from mdpkit.queueing.declaration import destinations
+from mdpkit.queueing.network import Network
+from mdpkit.queueing.routing import flow_order
+from mdpkit.queueing.sizing import solving_bytes
+
+CAPS = (10, 30, 100)
+STABILITY = {
+    True: "Some policy keeps it stable.",
+    False: "No policy keeps it stable.",
+    None: "With finite buffers beside unlimited ones, loads do not decide stability.",
+}
+
+
+def models(json: shared.Json = False) -> None:
+    """List the gallery."""
+    if json:
+        say_json(api.models())
+    else:
+        say_table(api.models().items())
+
+
+def show(
+    model: shared.ModelName,
+    plot: Annotated[Path | None, Option(help="Draw the diagram (PNG, SVG, PDF).")] = None,
+    json: shared.Json = False,
+) -> None:
+    """Describe one model: its routes, loads and sizes."""
+    network = api.load(model)
+    regions = {cap: network.region(cap) for cap in CAPS}
+    if plot:
+        plots.save(plots.diagram(network), plot)
+    if json:
+        keys = ("name", "classes", "servers", "loads", "stabilizable", "clock", "fingerprint")
+        sizes = {cap: region.size for cap, region in regions.items()}
+        return say_json({key: getattr(network, key) for key in keys} | {"states": sizes})
+    say(f"{network.name}: {len(network.classes)} classes, {len(network.servers)} servers\n")
+    say_table([("class", "cost", "buffer", "route"), *_routes(network)])
+    say("")
+    say_table([("server", "load"), *((name, f"{x:.4g}") for name, x in network.loads.items())])
+    say(f"{STABILITY[network.stabilizable]}\n")
+    rows = [("cap", "states", "memory to solve")]
+    for cap, region in regions.items():
+        size = solving_bytes(network.events, region) / 1e6
+        count = f"{region.size:,}" if region.size < 10**12 else f"{Decimal(region.size):.1e}"
+        rows.append((str(cap), count, f"{size + 0.5:,.0f} MB" if size < 1e9 else "out of reach"))
+    say_table(rows)
+
+
+def _routes(network: Network) -> list[tuple[str, str, str, str]]:
+    def arrows(to: dict[str, float]) -> str:
+        routes = destinations(to).items()
+        return ", ".join((name or "out") + (f" ({p:.3g})" if p < 1 else "") for name, p in routes)
+
+    declared = network.declared
+    rows = [
+        ("", "", "", f"in --{a.rate:.4g}--> {' or '.join(a.choose) or arrows(a.to)}")
+        for a in declared.arrivals
+    ]
+    for name in flow_order(network.graph):
+        job = declared.classes[name]
+        routes = (
+            f"{name} --{a.server} at {a.rate:.4g}--> {arrows(a.to)}"
+            for a in declared.activities
+            if a.class_ == name
+        )
+        rows.append((name, f"{job.holding_cost:g}", str(job.capacity or "any"), ";  ".join(routes)))
+    return rows

@@ -1,0 +1,51 @@
+"""Arguments that several commands share, and their meanings."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from mdpkit.core.criteria import Average, Criterion, Discounted
+from mdpkit.core.errors import ModelError
+from mdpkit.queueing.region import Cap
+
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A gallery name, or a network file.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Discount = Annotated[
+    float | None, Option(help="Discount per unit of time; without it, the long-run average.")
+]
+EachCap = Annotated[
+    str | None, Option("--cap", help="Most jobs in a class: 60, or 40,80,20, or q1=40,q2=80.")
+]
+TotalCap = Annotated[float | None, Option("--total-cap", help="Most jobs in the whole network.")]
+Weights = Annotated[
+    str | None, Option(help="How much a job of each class counts towards --total-cap.")
+]
+Seconds = Annotated[float | None, Option(help="Stop after this long, with the best bracket.")]
+Gigabytes = Annotated[float | None, Option(help="The most memory to use.")]
+
+
+def criterion_of(discount: float | None) -> Criterion:
+    return Average() if discount is None else Discounted(discount)
+
+
+def cap_of(each: str | None, total: float | None, weights: str | None) -> Cap | None:
+    if each is None and total is None and weights is None:
+        return None
+    return Cap(by_class(each, "--cap"), total, by_class(weights, "--weights"))
+
+
+def by_class(text: str | None, option: str) -> Any:
+    """One number, a list of them, or a table by name."""
+    if text is None:
+        return None
+    parts = [part.rpartition("=") for part in text.split(",")]
+    names = [name.strip() for name, _, _ in parts]
+    try:
+        numbers = [int(x) if x % 1 == 0 else x for x in (float(value) for _, _, value in parts)]
+        if any(names) and not (all(names) and len(set(names)) == len(names)):
+            raise ValueError
+    except ValueError:
+        raise ModelError(f"{option}: {text!r} is not like 60, or 40,80, or q1=40,q2=80.") from None
+    if any(names):
+        return dict(zip(names, numbers, strict=True))
+    return numbers[0] if len(numbers) == 1 else numbers

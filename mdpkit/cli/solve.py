@@ -1,0 +1,80 @@
+"""`mdpkit solve`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from mdpkit import api, plots
+from mdpkit.cli import options as shared
+from mdpkit.cli.output import NOT_CONVERGED, ProgressLine, note, say_json, say_table
+from mdpkit.core.errors import Interrupted, NotConverged
+from mdpkit.core.results import Solution, bracket_text
+from mdpkit.core.settings import METHODS
+from mdpkit.storage.atomic import check_writable
+
+
+def solve(
+    model: shared.ModelName,
+    cap: shared.EachCap = None,
+    total_cap: shared.TotalCap = None,
+    weights: shared.Weights = None,
+    discount: shared.Discount = None,
+    tol: Annotated[float | None, Option(help="The bracket's relative width.")] = None,
+    method: Annotated[str, Option(help=", ".join(METHODS))] = "auto",
+    seconds: shared.Seconds = None,
+    gigabytes: shared.Gigabytes = None,
+    out: Annotated[Path | None, Option(help="Save the policy here.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the switching curves (PNG, SVG, PDF).")] = None,
+    json: shared.Json = False,
+) -> None:
+    """Find the optimal cost inside a proved bracket, and a policy that achieves it."""
+    network = api.load(model)
+    if out:
+        check_writable(out)
+    if plot:
+        plots.check_picture(plot)
+    failure = None
+    try:
+        with ProgressLine() as progress:
+            solution = api.solve(
+                network,
+                shared.criterion_of(discount),
+                cap=shared.cap_of(cap, total_cap, weights),
+                tol=tol,
+                method=method,
+                seconds=seconds,
+                gigabytes=gigabytes,
+                progress=progress,
+            )
+    except (NotConverged, Interrupted) as error:
+        if error.result is None:
+            raise
+        solution, failure = error.result, str(error)
+        note(f"not converged: {failure}")
+    if json:
+        say_json(_as_json(solution) | {"converged": not failure, "model": network.name})
+    else:
+        say_table(_as_rows(solution, converged=not failure))
+    if out:
+        api.save_policy(network, solution.policy, out)
+    if plot:
+        plots.save(plots.switching_curves(network, solution.policy), plot)
+    if failure:
+        raise typer.Exit(NOT_CONVERGED)
+
+
+def _as_json(solution: Solution) -> dict[str, Any]:
+    keys = ("value", "lower", "upper", "states", "scope", "method", "iterations", "seconds")
+    return {key: getattr(solution, key) for key in keys} | {"criterion": str(solution.criterion)}
+
+
+def _as_rows(solution: Solution, converged: bool) -> list[tuple[str, str]]:
+    value = f"{solution.value:.9g}" if converged else "not found to the tolerance"
+    return [
+        (f"optimal {solution.criterion} cost", value),
+        ("proved bracket", bracket_text(solution.lower, solution.upper)),
+        ("on", solution.scope),
+        ("found by", f"{solution.method}, {solution.iterations} backups, {solution.seconds:.2f} s"),
+    ]
