@@ -24,7 +24,7 @@ class Solved(NamedTuple):
 
 def most_steps(states: int) -> int:
     """The longest basis worth its memory, which is 12 bytes a state for each step."""
-    return int(np.clip(16e6 / states, 10, 40))
+    return int(np.clip(13e6 / states, 10, 40))
 
 
 def gmres(

@@ -27,7 +27,8 @@ def solve_capped(
     check_fits(region, partial(solving_bytes, events), settings.memory())
     operator = NetworkOperator(events, region, decay_of(criterion))
     run = iterate(operator, settings, Start())
-    policy = RegionPolicy(events, region, run.certificate.actions, MaxWeight.by_cost(events))
+    outside, ignored = MaxWeight.by_cost(events), np.zeros(events.classes, bool)
+    policy = RegionPolicy(events, region, run.certificate.actions, outside, ignored)
     return _solution(run, operator, events, region, criterion, policy)
 
 

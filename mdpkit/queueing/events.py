@@ -55,6 +55,25 @@ class Events(NamedTuple):
         """Which classes have a real finite buffer."""
         return np.asarray(self.capacity < UNLIMITED)
 
+    @property
+    def free(self) -> Array:
+        """Which classes hold any number of jobs at no cost. Never serving them is optimal."""
+        return np.asarray((self.holding == 0) & ~self.finite)
+
+    def keeping(self, kept: Array) -> "Events":
+        """The table with only some of its events."""
+        columns = ("option", "rate", "source", "dest")
+        return self._replace(**{name: getattr(self, name)[kept] for name in columns})
+
+    def with_sinks(self, sinks: Array) -> "Events":
+        """The network that a job leaves on reaching one of these classes, which stay empty.
+
+        Its optimum is never above this one's, and is equal if the sinks are `free`.
+        """
+        sink = np.append(sinks, False)  # OUTSIDE indexes the last entry
+        dest = np.where(sink[self.dest], OUTSIDE, self.dest)
+        return self._replace(dest=dest).keeping(~sink[self.source] & (dest != self.source))
+
     def owner(self) -> Array:
         """Each option's decision."""
         return np.repeat(np.arange(self.decisions), np.diff(self.first))

@@ -13,7 +13,7 @@ from mdpkit.queueing.region import Region
 
 def pack(policy: Any) -> tuple[str, dict[str, Array]]:
     if isinstance(policy, MaxWeight):
-        return "max-weight", {"square": policy.square}
+        return "max-weight", {"square": policy.square, "linear": policy.linear}
     if isinstance(policy, RegionPolicy):
         region = policy.region
         return "region", {
@@ -21,7 +21,8 @@ def pack(policy: Any) -> tuple[str, dict[str, Array]]:
             "weights": np.array(region.weights),
             "total": np.array(region.total),
             "table": policy.table,
-            "square": policy.outside.square,
+            "ignored": policy.ignored,
+            **pack(policy.outside)[1],
         }
     raise ModelError(f"policy: a {type(policy).__name__} cannot be saved; keep its code instead.")
 
@@ -29,8 +30,9 @@ def pack(policy: Any) -> tuple[str, dict[str, Array]]:
 def unpack(events: Events, kind: str, arrays: dict[str, Array]) -> MaxWeight | RegionPolicy:
     """Raises KeyError or ValueError where the arrays do not fit the network."""
     square = arrays["square"].astype(np.float64).reshape(events.classes, events.classes)
+    outside = MaxWeight(events, square, arrays["linear"].astype(np.float64).reshape(events.classes))
     if kind == "max-weight":
-        return MaxWeight(events, square)
+        return outside
     limits, weights = (
         arrays[key].astype(int).reshape(events.classes) for key in ("limits", "weights")
     )
@@ -42,4 +44,5 @@ def unpack(events: Events, kind: str, arrays: dict[str, Array]) -> MaxWeight | R
         raise ValueError(f"a table of shape {table.shape} for {region.size} states")
     if table.min() < 0 or (table.max(axis=0) >= np.diff(events.first)).any():
         raise ValueError("a table with options that the network lacks")
-    return RegionPolicy(events, region, table, MaxWeight(events, square))
+    ignored = arrays["ignored"].astype(bool).reshape(events.classes)
+    return RegionPolicy(events, region, table, outside, ignored)

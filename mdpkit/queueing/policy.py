@@ -39,26 +39,35 @@ class NetworkPolicy(ABC):
         return np.asarray(actions[0]) if np.ndim(states) == 1 else actions
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class MaxWeight(NetworkPolicy):
-    """Greedy for V(x) = x' square x. With a positive diagonal `square` and unlimited buffers,
-    it is stable whenever any policy is."""
+class GreedyPolicy(NetworkPolicy):
+    """Takes the action with the least c + A V, for the function V in `value`."""
 
-    events: Events
-    square: Floats
-
-    @classmethod
-    def by_cost(cls, events: Events) -> "MaxWeight":
-        costly = events.holding[events.holding > 0]
-        least = costly.min() if costly.size else 1.0
-        return cls(events, np.diag(np.maximum(events.holding, least)))
+    @abstractmethod
+    def value(self, states: Array) -> Floats: ...
 
     def act(self, states: Array, rng: np.random.Generator | None = None) -> Array:
         states = checked_states(self.events, states)
         return best_actions(self.events, states, self.events.gains(self.value, states))[0]
 
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MaxWeight(GreedyPolicy):
+    """Greedy for V(x) = x' square x + linear . x. With a positive diagonal `square` and
+    unlimited buffers, it is stable whenever any policy is."""
+
+    events: Events
+    square: Floats
+    linear: Floats
+
+    @classmethod
+    def by_cost(cls, events: Events) -> "MaxWeight":
+        """Weighted by the holding costs; a class that costs nothing counts as the cheapest."""
+        costly = events.holding[events.holding > 0]
+        weights = np.maximum(events.holding, costly.min() if costly.size else 1.0)
+        return cls(events, np.diag(weights), np.zeros(events.classes))
+
     def value(self, states: Array) -> Floats:
-        return np.asarray(((states @ self.square) * states).sum(axis=1))
+        return ((states @ self.square + self.linear) * states).sum(axis=1)
 
     def __repr__(self) -> str:
         return "MaxWeight()"
@@ -72,10 +81,11 @@ class RegionPolicy(NetworkPolicy):
     region: Region
     table: Array  # [states, decisions]
     outside: MaxWeight
+    ignored: Array  # [classes]: those that the table takes to be empty, and so never serves
 
     def act(self, states: Array, rng: np.random.Generator | None = None) -> Array:
         states = checked_states(self.events, states)
-        numbers = self.region.locate(states)
+        numbers = self.region.locate(states * ~self.ignored)
         actions = self.table[numbers].astype(np.int64)
         if (beyond := numbers < 0).any():
             actions[beyond] = self.outside.act(states[beyond])

@@ -31,11 +31,6 @@ class Edge(NamedTuple):
     def dropping(cls, classes: int) -> "Edge":
         return cls(False, np.zeros((classes, classes)), np.zeros(classes), 0.0)
 
-    def toll(self, states: Array) -> Floats:
-        return np.asarray(
-            ((states @ self.square + self.linear) * states).sum(axis=1) + self.constant
-        )
-
 
 class Batch(NamedTuple):
     counts: Array  # [classes, batch]
