@@ -45,7 +45,9 @@ def random_table(rng, scale=1):
     for _ in range(size):
         table.append([])
         for _ in range(rng.integers(1, 4)):
-            weights = rng.integers(0, 3, size) * rng.integers(0, 9, size) + np.eye(size, dtype=int)[0]
+            weights = (
+                rng.integers(0, 3, size) * rng.integers(0, 9, size) + np.eye(size, dtype=int)[0]
+            )
             chances = [Fraction(int(weight), int(weights.sum())) for weight in weights]
             table[-1].append((Fraction(float(rng.integers(-3, 6) * scale)), chances))
     return table
@@ -127,7 +129,9 @@ def options_in(given, state, allowed=lambda state: True):
 
     for jobs, targets in product(product(*work), product(*routes)):
         busy = [activity for activity in jobs if activity]
-        if any(sum(a["class"] == name for a in busy) > x for name, x in zip(names, state, strict=True)):
+        if any(
+            sum(a["class"] == name for a in busy) > x for name, x in zip(names, state, strict=True)
+        ):
             continue
         cost = sum(job["holding_cost"] * x for job, x in zip(classes, state, strict=True))
         moves = []

@@ -1,0 +1,94 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import mdpkit as mk
+from mdpkit.cli import main
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs a command line in a scratch folder; gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["mdpkit", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_main_job(run):
+    status, out, _ = run("solve criss-cross-bh --cap 60")
+    assert status == 0 and "cost  14.97048" in out and "proved bracket" in out
+
+
+def test_json_a_saved_policy_and_a_plot(run, tmp_path):
+    status, out, _ = run(
+        "solve n-queue --cap q1=30,q2=20 --discount 0.9 --json --out p --plot p.png"
+    )
+    answer, policy = json.loads(out), mk.load_policy("n-queue", "p")
+    assert status == 0 and answer["states"] == 31 * 21
+    cost = mk.evaluate("n-queue", policy, mk.Discounted(0.9), cap=[30, 20], tol=1e-9)
+    assert answer["lower"] <= cost.value <= answer["upper"]
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_models_and_show(run, tmp_path):
+    assert "rybko-stolyar-light" in run("models")[1]
+    assert "q1 --s1 at 2--> q2" in run("show criss-cross-bh --plot d.svg")[1]
+    assert "<svg" in (tmp_path / "d.svg").read_text()
+    assert json.loads(run("show criss-cross-ih --json")[1])["loads"]["s2"] == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("solve n-quue --cap 5", "Did you mean 'n-queue'"),
+        ("solve n-queue --cap 5 --discount 1", "below 1"),
+        ("solve n-queue --cap -5", "cap: -5"),
+        ("solve n-queue --cap five", "--cap: 'five'"),
+        ("solve n-queue --cap 1,2,3", "3 numbers for 2 classes"),
+        ("solve n-queue --cap q1=5", "'q2' is unlimited"),
+        ("solve n-queue --cap 5 --out nowhere/p", "does not exist"),
+        ("solve n-queue --cap 5 --plot p.doc", "ends in .png"),
+        ("solve six-class --cap 1000", "Try cap"),
+    ],
+)
+def test_bad_input_exits_with_2(run, line, message):
+    status, out, err = run(line)
+    assert (status, out) == (2, "") and message in err
+
+
+def test_a_spent_budget_exits_with_3_and_keeps_the_policy(run):
+    status, out, err = run("solve criss-cross-bh --cap 30 --seconds 1e-6 --json --out p")
+    answer = json.loads(out)
+    assert status == 3 and not answer["converged"] and "not converged" in err
+    assert answer["lower"] < 13.47347 < answer["upper"]
+    assert mk.load_policy("criss-cross-bh", "p").region.size == answer["states"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no SIGINT to send")
+def test_ctrl_c_prints_the_bracket_so_far():
+    line = "-m mdpkit solve criss-cross-bh --cap 100 --method vi --json"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A runner in the background hands down an ignored SIGINT, which a terminal would not.
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([sys.executable, *line.split()], **pipes) as process:
+        assert "states" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        out, err = process.communicate(timeout=60)
+    answer = json.loads(out)
+    assert process.returncode == 3 and "interrupted" in err and "Traceback" not in err
+    assert answer["lower"] < 15.0921 < answer["upper"]
+
+
+def test_importing_loads_nothing_heavy():
+    heavy = "{'matplotlib', 'torch', 'cvxpy', 'scipy.optimize', 'gymnasium'}"
+    code = f"import sys, mdpkit.cli; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
