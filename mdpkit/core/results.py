@@ -51,6 +51,7 @@ class Solution:
     seconds: float
     details: Details
     cap: Any = None  # the truncation that the arrays cover, on a network
+    floor: Floats | None = None  # each state's lower bound, where another model proves it
 
     @property
     def states(self) -> int:
@@ -63,11 +64,11 @@ class Solution:
     @cached_property
     def values(self) -> Floats:
         """Each state's value; under `Average`, its gain."""
-        return self._shifted(sum(self.offsets) / 2)
+        return (self.lower_values + self.upper_values) / 2
 
     @cached_property
     def lower_values(self) -> Floats:
-        return self._shifted(self.offsets[0])
+        return self._shifted(self.offsets[0]) if self.floor is None else self.floor
 
     @cached_property
     def upper_values(self) -> Floats:

@@ -60,6 +60,11 @@ class Events(NamedTuple):
         """Which classes hold any number of jobs at no cost. Never serving them is optimal."""
         return np.asarray((self.holding == 0) & ~self.finite)
 
+    @property
+    def width(self) -> int:
+        """The most events that one action switches on."""
+        return int(self.most(np.ones(len(self.rate))))
+
     def keeping(self, kept: Array) -> "Events":
         """The table with only some of its events."""
         columns = ("option", "rate", "source", "dest")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.core.arrays import Floats
-from mdpkit.core.errors import MDPKitError
+from mdpkit.core.errors import MDPKitError, ModelError
 from mdpkit.queueing.events import Events
 
 # Loads this near 1 cannot be told from it, and no truncation could cover such a network.
@@ -20,6 +20,23 @@ class Plan(NamedTuple):
 def flows(events: Events) -> Floats:
     """[classes, options + 1]: the net rate at which each option fills each class."""
     return events.by_option(events.rate[:, None] * events.jumps()).T
+
+
+def refuse_overload(events: Events, servers: tuple[str, ...]) -> None:
+    """Raise if the average cost is infinite under every policy, because work outruns a server.
+
+    Jobs that cost nothing can be left to wait, and a finite buffer sheds its arrivals, so
+    neither counts. What enters a finite buffer from upstream must still be served.
+    """
+    events = events.with_sinks(events.free)
+    shed = (events.source < 0) & events.finite[events.dest]
+    loads = least_load(events.keeping(~shed)).loads
+    if loads.max() >= CRITICAL:
+        raise ModelError(
+            f"server {servers[loads.argmax()]!r} has load {loads.max():.6g} however the work is "
+            "shared, so the average cost is infinite. Bring the load below 1, give a class a "
+            "capacity, or use a discount."
+        )
 
 
 def least_load(events: Events) -> Plan:

@@ -45,7 +45,7 @@ def joint_actions(events: Events) -> Array:
 def explicit_mdp(events: Events, decisions: tuple[Decision, ...], region: Region) -> MDP:
     """Uniformized at the least possible clock rate. Its costs are per step."""
     actions, count = joint_actions(events), len(events.rate)
-    entries = len(actions) * (int(events.most(np.ones(count))) + 1)
+    entries = len(actions) * (events.width + 1)
 
     def need(region: Region) -> float:
         if region.size * entries > MAX_INDEX:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdpkit.core.arrays import Array
-from mdpkit.core.criteria import Criterion
+from mdpkit.core.criteria import Average, Criterion
 from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
-from mdpkit.queueing import capped, load, packing
+from mdpkit.queueing import capped, load, packing, uncapped
 from mdpkit.queueing.declaration import Declaration
 from mdpkit.queueing.events import compile_events
 from mdpkit.queueing.policy import NetworkPolicy, describe
@@ -103,6 +103,10 @@ class Network:
         return explicit_mdp(self.events, self.decisions, self.region(cap))
 
     def solve(self, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
+        if cap is None and not self.events.finite.all():
+            if isinstance(criterion, Average):
+                load.refuse_overload(self.events, self.servers)
+            return uncapped.solve_uncapped(self.events, criterion, settings)
         return capped.solve_capped(self.events, self.region(cap), criterion, settings)
 
     def evaluate(self, policy: Any, criterion: Criterion, settings: Settings, cap: Any) -> Solution:

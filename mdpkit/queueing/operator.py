@@ -56,13 +56,20 @@ class NetworkOperator(Operator):
         return Backup.of_blocks(residual, actions, [(*block, self.cost_scale) for block in blocks])
 
     def chain(self, actions: Array) -> Chain:
-        width = int(self.events.most(np.ones(len(self.events.rate))))
-        return self._chain(actions, np.empty((0, 0)), width, np.empty(0))
+        return self._chain(actions, np.empty((0, 0)), np.empty(0))
+
+    def edge_rates(self, actions: Array) -> Floats:
+        """The rate at which each state meets the edge: its cost if only that costs, and 1."""
+        nothing, rates = np.zeros(self.events.classes), np.empty(self.size)
+        counting = Edge.dropping(self.events.classes)._replace(restart=True, constant=1.0)
+        events = self.events._replace(holding=nothing, loss=nothing)
+        NetworkOperator(events, self.region, 0.0, counting)._chain(actions, np.empty((0, 0)), rates)
+        return rates
 
     def fixed(self, effort: Floats) -> FixedOperator:
         """The operator of a policy that picks each option with the chance in `effort`."""
         costs, no_actions = np.empty(self.size), np.empty((0, 0), np.int16)
-        chain = self._chain(no_actions, effort, len(self.events.rate), costs)
+        chain = self._chain(no_actions, effort, costs)
         return FixedOperator(chain, costs, costs, self, self.terms)
 
     def cells(self) -> Sequence[Cells]:
@@ -85,7 +92,8 @@ class NetworkOperator(Operator):
     def _cells(self) -> list[Cells]:
         return lattice_cells(self.region)
 
-    def _chain(self, actions: Array, effort: Floats, width: int, costs: Floats) -> Chain:
+    def _chain(self, actions: Array, effort: Floats, costs: Floats) -> Chain:
+        width = self.events.width if len(actions) else len(self.events.rate)
         chain = Chain.empty(self.size, self.size * width)
         run_blocks(
             stencil.fill_chain, self.blocks, self.events, self.region.index, self.edge,

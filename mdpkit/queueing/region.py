@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.core.arrays import Array
+from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.threads import kernel
 
@@ -136,6 +136,11 @@ class Region:
         numbers = np.empty(len(states), np.int64)
         _locate(self.index.children, np.ascontiguousarray(states, np.int64), numbers)
         return numbers
+
+    def reach(self) -> Floats:
+        """How far the region goes along each axis: outside it, sum of x_j / reach_j >= 1."""
+        weights, beyond = np.array(self.weights), np.array(self.limits) + 1.0
+        return np.minimum(beyond, np.where(weights, (self.total + 1) / np.maximum(weights, 1), beyond))
 
     def scaled(self, factor: float) -> "Region":
         limits = [int(limit * factor) for limit in self.limits]

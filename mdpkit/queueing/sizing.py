@@ -14,11 +14,11 @@ from mdpkit.queueing.region import Region
 
 def solving_bytes(events: Events, region: Region, evaluating: bool = False) -> float:
     """The peak of a solve that uses a whole Krylov basis; infinite past the index limit."""
-    width = len(events.rate) if evaluating else events.most(events.rate * 0 + 1)
-    if region.size * max(int(width), 1) > MAX_ENTRIES:
+    width = len(events.rate) if evaluating else events.width
+    if region.size * max(width, 1) > MAX_ENTRIES:
         return math.inf
     per_line = (4 * events.classes + 24) / (region.limits[-1] / events.classes + 1)
-    per_state = 170 + 20 * width + 12 * most_steps(region.size) + 6 * events.decisions + per_line
+    per_state = 110 + 15 * width + 12 * most_steps(region.size) + 6 * events.decisions + per_line
     return region.size * (per_state + 8 * events.options * evaluating)
 
 

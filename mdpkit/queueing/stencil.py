@@ -39,6 +39,17 @@ class Batch(NamedTuple):
     point: Array  # [classes]: scratch
 
 
+@kernel(inline=True)
+def toll_at(square: Floats, linear: Floats, constant: float, point: Array) -> float:
+    toll = constant
+    for j in range(len(point)):
+        slope = linear[j]
+        for k in range(len(point)):
+            slope += square[j, k] * point[k]
+        toll += slope * point[j]
+    return toll
+
+
 @kernel()
 def expand(lo: int, hi: int, events: Events, index: Index, edge: Edge, batch: Batch) -> None:
     """Fill the batch with states lo to hi."""
@@ -98,12 +109,8 @@ def expand(lo: int, hi: int, events: Events, index: Index, edge: Edge, batch: Ba
                 targets[e, np.uint64(t + shift)] = there + step + t
             if restart:
                 for t in range(outside, full):
-                    point[last], toll = t + step, constant
-                    for j in range(last + 1):
-                        slope = linear[j]
-                        for k in range(last + 1):
-                            slope += square[j, k] * point[k]
-                        toll += slope * point[j]
+                    point[last] = t + step
+                    toll = toll_at(square, linear, constant, point)
                     targets[e, t + shift] = 0
                     costs[option, t + shift] += rates[e] * toll
             if dest >= 0:
