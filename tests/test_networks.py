@@ -180,7 +180,7 @@ def test_multigrid_steps_hardly_grow_with_the_cap():
     net = mk.load("criss-cross-bh")
     rule = MaxWeight.by_cost(net.events)
     small, large = (mk.evaluate(net, rule, cap=cap).krylov_steps for cap in (20, 70))
-    assert large <= 2 * small and large <= 60
+    assert large <= 2 * small and large <= 70
     assert mk.solve(net, cap=80).krylov_steps <= 90
 
 

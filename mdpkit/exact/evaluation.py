@@ -19,6 +19,12 @@ from mdpkit.exact.operator import Operator
 DAMPING = 0.85
 # Sweeps that shrink the residual more slowly than this are no match for multigrid.
 SLOW_SWEEP = 0.85
+# Krylov steps slower than this call for better weights, and for fresh cells.
+SLOW_STEP = 0.72
+# A solve that gets this far is worth keeping, though it aimed further.
+ENOUGH = 0.3
+# A larger model has a short Krylov basis, which cannot make up for poor weights.
+ALWAYS_CAREFUL = 1_200_000
 
 
 def step_length(operator: Operator) -> float:
@@ -47,13 +53,16 @@ class KrylovSolver:
     def __init__(self, operator: Operator, tick: Callable[[], None]) -> None:
         self.operator, self.tick = operator, tick
         self.steps = 0
+        self.occupation: Floats | None = None
         self.cells: list[Cells] = []
-        self.care = 0  # 1: true occupation weights; 2: and cells that follow each policy's rates
+        # 1: true occupation weights; 2: and cells that follow each policy's rates.
+        self.care = int(operator.size > ALWAYS_CAREFUL)
 
     def grid(self, chain: Chain, shift: float) -> Multigrid:
         """Cells found for one policy serve the next as well, until the model needs most care."""
         cells = () if self.care == 2 else self.cells or self.operator.cells()
-        grid = Multigrid(chain, shift, cells, careful=self.care > 0)
+        grid = Multigrid(chain, shift, cells, self.care > 0, self.occupation)
+        self.occupation = grid.occupation
         self.cells = [level.cells for level in grid.levels]
         return grid
 
@@ -62,10 +71,11 @@ class KrylovSolver:
         while True:
             solved = gmres(self.grid(chain, shift), rhs, reduction, self.tick)
             self.steps += solved.steps
-            if solved.reduction > 0.7**solved.steps:
-                self.cells = []  # they were found for a policy too unlike this one
-            if solved.reduction <= max(reduction, 0.1) or not self.take_more_care():
-                return solved
+            if solved.reduction > max(reduction, ENOUGH) and self.take_more_care():
+                continue
+            if solved.steps >= 8 and solved.reduction > SLOW_STEP**solved.steps:
+                self.care, self.cells = max(self.care, 1), []
+            return solved
 
     def take_more_care(self) -> bool:
         if self.care == 2:

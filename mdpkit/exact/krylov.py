@@ -42,6 +42,7 @@ def gmres(
     directions, zero = [], np.zeros(size)
     hessenberg, target = np.zeros((limit + 1, limit)), np.zeros(limit + 1)
     weights, left = np.zeros(0), 1.0
+    law = grid.law() if adjoint else None
     scale = float(np.abs(rhs).max())  # squares of the residual itself could overflow
     if scale == 0:
         return Solved(zero, 0.0, 0)
@@ -51,6 +52,8 @@ def gmres(
         tick()
         run_blocks(_store, blocks, vector, 1 / norm, basis[step - 1])
         direction, gain = grid.cycle(vector, adjoint)
+        if law is not None:
+            direction -= direction.sum() * law  # the part that the residual cannot see
         vector = grid.top.residual(zero, direction, gain, adjoint)  # the image, negated
         overlaps = np.sum(run_blocks(_overlaps, blocks, basis, step, vector), axis=0)
         norm = np.sqrt(sum(run_blocks(_subtract, blocks, basis, overlaps, vector)))

@@ -54,7 +54,7 @@ class ModifiedPolicyIteration:
 
     def advance(self, h: Floats, backup: Backup, needed: float) -> Floats:
         width = backup.high - backup.low
-        reduction = _reduction(width, self.last_width, needed, self.operator)
+        reduction = _reduction(width, self.last_width, needed)
         self.last_width = width
         chain = self.operator.chain(backup.actions)
         x, self.quick = sweep(
@@ -103,7 +103,7 @@ class PolicyIteration:
 
     def _correction(self, h: Floats, backup: Backup, needed: float) -> Floats:
         operator, width = self.operator, backup.high - backup.low
-        reduction = _reduction(width, self.last_width, needed, operator)
+        reduction = _reduction(width, self.last_width, needed)
         reduction = max(reduction / 2 ** min(self.stalls // 4, 10), min(reduction, 1e-4))
         self.last_width = width
         rhs = backup.residual - backup.residual.mean()
@@ -134,6 +134,7 @@ class PolicyIteration:
                 break
             h = method.advance(h, backup, ROUGH)
             h -= h[0]
+        self.krylov.care |= method.krylov.care > 0
         return stretch(h)
 
 
@@ -172,11 +173,8 @@ def krylov_steps(method: Method) -> int:
     return newton.krylov.steps if isinstance(newton, PolicyIteration) else 0
 
 
-def _reduction(width: float, last_width: float, needed: float, operator: Operator) -> float:
+def _reduction(width: float, last_width: float, needed: float) -> float:
     """Evaluate more exactly as the policy settles, but no further than the tolerance needs."""
-    if isinstance(operator, FixedOperator):
-        wanted = 1e-4
-    else:
-        wanted = min(ROUGH, (width / last_width) ** 1.5) if last_width < math.inf else ROUGH
+    wanted = min(ROUGH, (width / last_width) ** 1.5) if last_width < math.inf else ROUGH
     # Finishing in this step is worth a little extra.
     return min(ROUGH, 0.3 * needed) if needed > wanted / 10 else max(wanted, 1e-5)

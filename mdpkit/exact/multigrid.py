@@ -19,7 +19,8 @@ from mdpkit.exact.chain import Chain
 from mdpkit.exact.smoother import Smoother
 
 DENSE_STATES = 90
-MOST_REWEIGHINGS = 12
+MOST_REWEIGHINGS = 8
+SETTLED = 0.3  # the mean change in the occupation's logarithm
 # On a smaller level, a second visit costs more in calls than it saves in steps.
 FEW_CELLS = 3000
 
@@ -29,20 +30,39 @@ class Level:
     smoother: Smoother
     cells: Cells
     shares: Floats  # each state's weight within its cell
+    sizes: Floats  # how many states of the top level each state stands for
     twice: bool  # whether the level below is visited twice (a W-cycle)
+
+    def spread(self, coarse: Floats) -> Floats:
+        """Each cell's amount, shared out among its states."""
+        fine = np.zeros(len(self.shares))
+        self.cells.add_spread(coarse, fine)
+        return np.multiply(fine, self.shares, out=fine)
 
 
 class Multigrid:
-    """Set up once for a chain, then `cycle` as often as needed."""
+    """Set up once for a chain, then `cycle` as often as needed.
+
+    A `careful` grid finds the occupation measure starting from that of an earlier one.
+    """
 
     def __init__(
-        self, chain: Chain, shift: float, cells: Sequence[Cells] = (), careful: bool = False
+        self,
+        chain: Chain,
+        shift: float,
+        cells: Sequence[Cells] = (),
+        careful: bool = False,
+        occupation: Floats | None = None,
     ) -> None:
-        self.shift = shift
-        self.top = Smoother(chain, shift)
-        self._build(cells, None)
-        if careful:
+        self.shift, self.top = shift, Smoother(chain, shift)
+        self.occupation = occupation
+        self._build(cells)
+        if careful and self.levels:
             self._reweigh()
+
+    def law(self) -> Floats:
+        """A rough stationary distribution."""
+        return self._spread(self._coarsest / self._coarsest.sum(), smooth=False)
 
     def cycle(self, rhs: Floats, adjoint: bool = False, depth: int = 0) -> tuple[Floats, float]:
         """An approximate x and g. The adjoint takes a zero-sum `rhs`, and its g is 0."""
@@ -55,8 +75,8 @@ class Multigrid:
         x = level.smoother.solve(rhs, adjoint)
         left = level.smoother.residual(rhs, x, 0.0, adjoint)
         if adjoint:
-            coarse, gain = self._coarse(np.bincount(level.cells.label, left), adjoint, depth)
-            x += level.shares * coarse[level.cells.label]
+            coarse, gain = self._coarse(level.cells.gather(left, np.ones(len(x))), adjoint, depth)
+            x += level.spread(coarse)
         else:
             coarse, gain = self._coarse(level.cells.gather(left, level.shares), adjoint, depth)
             level.cells.add_spread(coarse, x)
@@ -75,11 +95,9 @@ class Multigrid:
                 return x + more, gain + more_gain
         return x, gain
 
-    def _build(self, given: Sequence[Cells], occupation: Floats | None) -> Floats:
-        """Build the levels, and return the occupation measure of the coarsest."""
+    def _build(self, given: Sequence[Cells]) -> None:
         self.levels: list[Level] = []
-        smoother = self.top
-        sizes = np.ones(smoother.chain.size)
+        smoother, sizes, occupation = self.top, np.ones(self.top.chain.size), self.occupation
         while (chain := smoother.chain).size > DENSE_STATES:
             if occupation is None:
                 mass = smoother.solve(sizes, adjoint=True)
@@ -89,35 +107,42 @@ class Multigrid:
             cells = given[depth] if depth < len(given) else algebraic_cells(chain, mass)
             merged, shares, totals = cells.merge(chain, mass)
             twice = 2.5 * (merged.size + len(merged.rates)) < chain.size + len(chain.rates)
-            self.levels.append(Level(smoother, cells, shares, twice and cells.size > FEW_CELLS))
-            sizes = (
-                cells.gather(sizes, np.ones(chain.size)) if depth else np.diff(cells.first) * 1.0
-            )
+            twice &= cells.size > FEW_CELLS
+            self.levels.append(Level(smoother, cells, shares, sizes, twice))
+            sizes = cells.gather(sizes, np.ones(chain.size))
             smoother = Smoother(merged, self.shift)
             occupation = None if occupation is None else totals
         self._inverse = _bordered_inverse(smoother)
         # The last row of the inverse is the stationary law, up to the shift.
         spread = sizes @ self._inverse[:-1, :-1] + sizes.sum() / self.shift * self._inverse[-1, :-1]
-        return np.maximum(spread, sizes / smoother.diagonal)
+        self._coarsest = np.maximum(spread, sizes / smoother.diagonal)
+
+    def _spread(self, occupation: Floats, smooth: bool) -> Floats:
+        """The coarsest level's occupation, shared out over the states of the top."""
+        for level in reversed(self.levels):
+            occupation = level.spread(occupation)
+            if smooth:
+                occupation = _smooth_occupation(level.smoother, level.sizes, occupation)
+        return occupation
 
     def _reweigh(self) -> None:
         """Solve y A = 1 by multilevel aggregation, which leaves the levels weighted by y."""
-        cells = [level.cells for level in self.levels]
-        ones, last = np.ones(self.top.chain.size), None
-        for _ in range(MOST_REWEIGHINGS if self.levels else 0):
-            occupation = self._build(cells, last)
-            for level in reversed(self.levels):
-                occupation = level.shares * occupation[level.cells.label]
-            occupation = _smooth_occupation(self.top, ones, occupation)
-            if last is not None and np.abs(np.log(occupation / last)).max() < 0.4:
+        for _ in range(MOST_REWEIGHINGS):
+            last, self.occupation = self.occupation, self._spread(self._coarsest, smooth=True)
+            if last is not None and _change(last, self.occupation) < SETTLED:
                 break
-            last = occupation
+            self._build([level.cells for level in self.levels])
+
+
+def _change(before: Floats, after: Floats) -> float:
+    step = 1 + len(before) // 5000
+    return float(np.abs(np.log(after[::step] / before[::step])).mean())
 
 
 def _smooth_occupation(smoother: Smoother, source: Floats, occupation: Floats) -> Floats:
     """One sweep on y A = source. Only rounding could take y below source / diagonal."""
     smoothed = smoother.smooth(source, occupation, 0.0, adjoint=True)
-    return np.maximum(smoothed, source / smoother.diagonal)
+    return np.maximum(smoothed, source / smoother.diagonal, out=smoothed)
 
 
 def _bordered_inverse(smoother: Smoother) -> Floats:

@@ -30,11 +30,10 @@ def occupation(
         grid = grid or krylov.grid(chain, shift)
         x, left, _ = gmres(grid, rhs, 1e-4, krylov.tick, adjoint=True)
         x = np.where(reachable, x, 0.0)
-        x -= x.sum() * y
         moved, imbalance = np.abs(x).sum(), np.abs(rhs).sum()
         if left <= 0.5:
             y = y + x
-        if (left <= 0.5 and moved <= tol) or imbalance <= 1e-15 * (balance.diagonal @ np.abs(y)):
+        if (left <= 0.5 and moved <= tol) or imbalance <= 1e-15 * (balance.diagonal @ y):
             y = np.maximum(y, 0.0)
             return y / y.sum()
         if left > 0.05 and krylov.take_more_care():

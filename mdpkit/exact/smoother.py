@@ -26,11 +26,12 @@ class Smoother:
 
     def residual(self, rhs: Floats, x: Floats, gain: float, adjoint: bool) -> Floats:
         """rhs - A x - gain."""
+        out = np.empty(len(x))
         if adjoint:
-            out = rhs - self.diagonal * x
-            _add_inflow(*self.chain, x, out)
+            parts = run_blocks(_inflow, self.blocks, *self.chain, self.diagonal, rhs, x, out)
+            for targets, amounts in parts:
+                np.add.at(out, targets, amounts)
         else:
-            out = np.empty(len(x))
             run_blocks(_residual, self.blocks, *self.chain, self.shift, rhs, x, gain, out)
         return out
 
@@ -44,7 +45,9 @@ class Smoother:
     def smooth(self, rhs: Floats, x: Floats, gain: float, adjoint: bool) -> Floats:
         """x + M^-1 (rhs - A x - gain)."""
         if adjoint:
-            return x + self.solve(self.residual(rhs, x, gain, adjoint), adjoint)
+            out = self.residual(rhs, x, gain, adjoint)
+            run_blocks(_solve_adjoint, self.blocks, *self.chain, self.inverse, out, out)
+            return np.add(out, x, out=out)
         out = np.empty(len(x))
         run_blocks(_smooth, self.blocks, *self.chain, self.shift, self.inverse, rhs, x, gain, out)
         return out
@@ -134,7 +137,21 @@ def _solve_adjoint(
 
 
 @loose_kernel()
-def _add_inflow(rows: Array, columns: Array, rates: Floats, x: Floats, out: Floats) -> None:
-    for i in range(len(x)):
+def _inflow(
+    lo: int, hi: int, rows: Array, columns: Array, rates: Floats, diagonal: Floats,
+    rhs: Floats, x: Floats, out: Floats,
+) -> tuple[Array, Floats]:  # fmt: skip
+    """The adjoint's residual. Flows into other blocks are returned, for the caller to add."""
+    count = 0
+    for i in range(np.uint64(lo), np.uint64(hi)):
+        out[i] = rhs[i] - diagonal[i] * x[i]
+    room = np.int64(rows[hi - 1, 2] - rows[lo, 0]) * (hi - lo < len(x))
+    targets, amounts = np.empty(room, np.int64), np.empty(room)
+    for i in range(np.uint64(lo), np.uint64(hi)):
         for k in range(rows[i, 0], rows[i, 2]):
-            out[columns[k]] += rates[k] * x[i]
+            if lo <= columns[k] < hi:
+                out[columns[k]] += rates[k] * x[i]
+            else:
+                targets[count], amounts[count] = columns[k], rates[k] * x[i]
+                count += 1
+    return targets[:count], amounts[:count]
