@@ -133,7 +133,7 @@ def _quadratic(events: Events, drift: Drift, extra: Floats, saved: float) -> Tol
     weights = np.divide(slopes, 2 * drift.excess, out=np.zeros(events.classes), where=covered)
     finite = events.holding[events.finite] @ events.capacity[events.finite]
     ceiling = (slopes @ drift.backlog + finite + _loss_rate(events)) * (1 + SAFETY) - saved
-    edge = Edge(True, np.diag(weights), weights, 0.0)
+    edge = Edge.restarting(np.diag(weights), weights, 0.0)
     return Toll(edge, float(ceiling), MaxWeight(events, edge.square, edge.linear))
 
 
@@ -142,7 +142,7 @@ def _linear(events: Events, decay: float, level: float) -> Toll:
     price = events.holding.max() / decay * (1 + SAFETY)
     growth = (price * events.most(events.rate * (events.source < 0)) + _loss_rate(events)) * (1 + SAFETY)
     ceiling, kept = min(level, growth), ~events.free
-    edge = Edge(True, np.zeros((events.classes,) * 2), price * kept, (growth - ceiling) / decay)
+    edge = Edge.restarting(np.zeros((events.classes,) * 2), price * kept, (growth - ceiling) / decay)
     rule = MaxWeight.by_cost(events)
     return Toll(edge, float(ceiling), MaxWeight(events, rule.square * kept, rule.linear))
 
@@ -154,7 +154,7 @@ def _loss_rate(events: Events) -> float:
 @kernel()
 def _overshoot(lo: int, hi: int, index: Index, edge: Edge, grows: Array, h: Floats) -> float:
     children, starts, line_counts = index
-    _, square, linear, constant = edge
+    square, linear, constant = edge.square, edge.linear, edge.constant
     point, worst = np.zeros(len(grows), np.int64), 0.0
     for line in range(lo, hi):
         length = starts[line + 1] - starts[line]

@@ -61,7 +61,7 @@ class NetworkOperator(Operator):
     def edge_rates(self, actions: Array) -> Floats:
         """The rate at which each state meets the edge: its cost if only that costs, and 1."""
         nothing, rates = np.zeros(self.events.classes), np.empty(self.size)
-        counting = Edge.dropping(self.events.classes)._replace(restart=True, constant=1.0)
+        counting = Edge.restarting(np.diag(nothing), nothing, 1.0)
         events = self.events._replace(holding=nothing, loss=nothing)
         NetworkOperator(events, self.region, 0.0, counting)._chain(actions, np.empty((0, 0)), rates)
         return rates
@@ -82,7 +82,7 @@ class NetworkOperator(Operator):
             return None
         capacity = np.where(events.finite, np.maximum(events.capacity // 2, 1), UNLIMITED)
         coarse = events._replace(capacity=capacity, loss=events.loss / 2)
-        edge = edge._replace(linear=edge.linear / 2, constant=edge.constant / 4)
+        edge = edge._replace(linear=edge.linear / 2, constant=edge.constant / 4, level=edge.level / 2)
         return (
             NetworkOperator(coarse, half, 2 * self.decay, edge),
             partial(stretch, small=half, large=self.region, factor=2.0),

@@ -19,17 +19,28 @@ BATCH = 256  # states whose work arrays stay in the fastest caches
 
 
 class Edge(NamedTuple):
-    """A job that would leave the region is dropped; or, with `restart`, the network pays
-    toll(y) = y' square y + linear . y + constant for reaching y, and starts again empty."""
+    """What happens to a job that would take the state out of the region, to y.
+
+    With `restart`, the network pays y' square y + linear . y + constant and starts again empty.
+    Otherwise the job is dropped: for nothing, or with an `idle` option, as `debt.py` describes.
+    """
 
     restart: bool
     square: Floats
     linear: Floats
     constant: float
+    work: Floats
+    level: float = 0.0
+    speed: float = 0.0
+    idle: int = -1
 
     @classmethod
     def dropping(cls, classes: int) -> "Edge":
-        return cls(False, np.zeros((classes, classes)), np.zeros(classes), 0.0)
+        return cls(False, np.zeros((classes, classes)), np.zeros(classes), 0.0, np.zeros(classes))
+
+    @classmethod
+    def restarting(cls, square: Floats, linear: Floats, constant: float) -> "Edge":
+        return cls(True, square, linear, constant, np.zeros(len(linear)))
 
 
 class Batch(NamedTuple):
@@ -58,7 +69,7 @@ def expand(lo: int, hi: int, events: Events, index: Index, edge: Edge, batch: Ba
     # Taking an array from a tuple inside a loop would count a reference each time.
     sources, dests, switches, rates = events.source, events.dest, events.option, events.rate
     holding, capacity, loss = events.holding, events.capacity, events.loss
-    restart, square, linear, constant = edge
+    restart, square, linear, constant, work, level, speed, idle = edge
     last = len(point) - 1
     line, above = 0, len(starts)
     while above - line > 1:
@@ -71,15 +82,18 @@ def expand(lo: int, hi: int, events: Events, index: Index, edge: Edge, batch: Ba
         here = starts[line]
         # Places begin to end of this line are columns begin + shift to end + shift of the batch.
         begin, end, shift = max(lo - here, 0), min(hi, starts[line + 1]) - here, here - lo
-        held = 0.0
+        held, owed = 0.0, -level
         for j in range(last):
             point[j] = line_counts[line, j]
-            held += holding[j] * point[j]
+            held, owed = held + holding[j] * point[j], owed + work[j] * point[j]
             for t in range(begin, end):
                 counts[j, np.uint64(t + shift)] = point[j]
         for t in range(begin, end):
             counts[last, np.uint64(t + shift)] = t
             costs[-1, np.uint64(t + shift)] = held + holding[last] * t
+        if idle >= 0:
+            for t in range(begin, end):
+                costs[idle, np.uint64(t + shift)] = -2 * speed * max(owed + work[last] * t, 0.0)
         for e in range(len(rates)):
             source, dest, option = sources[e], dests[e], switches[e]
             # The event can happen from place `since` on, and meets a full buffer from `full` on.
@@ -113,6 +127,11 @@ def expand(lo: int, hi: int, events: Events, index: Index, edge: Edge, batch: Ba
                     toll = toll_at(square, linear, constant, point)
                     targets[e, t + shift] = 0
                     costs[option, t + shift] += rates[e] * toll
+            elif idle >= 0:
+                for t in range(outside, full):
+                    before = owed + work[last] * t - (work[source] if source >= 0 else 0.0)
+                    rise = max(before + work[dest], 0.0) ** 2 - max(before, 0.0) ** 2
+                    costs[option, t + shift] += rates[e] * rise
             if dest >= 0:
                 point[dest] -= 1
             if source >= 0:
