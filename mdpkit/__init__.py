@@ -1,7 +1,8 @@
 """Exact planning and verification in Markov decision processes, with proved bounds."""
 
 from mdpkit import plots
-from mdpkit.api import evaluate, load, load_policy, models, save_policy, solve
+from mdpkit.api import bound, evaluate, load, load_policy, models, save_policy, solve
+from mdpkit.core.bound import Bound
 from mdpkit.core.criteria import Average, Discounted
 from mdpkit.core.errors import Interrupted, MDPKitError, ModelError, NotConverged
 from mdpkit.core.mdp import MDP
@@ -15,6 +16,7 @@ __version__ = "0.1.0"
 __all__ = [
     "MDP",
     "Average",
+    "Bound",
     "Cap",
     "Discounted",
     "Interrupted",
@@ -26,6 +28,7 @@ __all__ = [
     "Policy",
     "Progress",
     "Solution",
+    "bound",
     "evaluate",
     "load",
     "load_policy",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mdpkit import gallery
+from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Average, Criterion
 from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP
@@ -70,6 +71,27 @@ def evaluate(
 ) -> Solution:
     """One policy's value, inside a proved bracket. The settings are those of `solve`."""
     return _model(model).evaluate(policy, _criterion(criterion), Settings(**settings), cap)
+
+
+def bound(
+    model: ModelLike,
+    criterion: Criterion | None = None,
+    *,
+    method: str | None = None,
+    basis: Any = None,
+    samples: int | None = None,
+    seed: int = 0,
+    seconds: float | None = None,
+) -> Bound:
+    """A proved bound on the optimum without solving for it: below a cost, above a reward.
+
+    method: "alp", the default, or on a network "quadratic".
+    basis: for an MDP, the features [states, features], dense or sparse.
+    samples, seed: for an MDP, impose only this many random constraints. That gives NO bound.
+    seconds: when to stop with the best bound so far, by default 25.
+    """
+    settings = BoundSettings(method, basis, samples, seed, seconds)
+    return _model(model).bound(_criterion(criterion), settings)
 
 
 def save_policy(model: ModelLike, policy: Any, path: PathLike) -> None:

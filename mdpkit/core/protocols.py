@@ -5,6 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
@@ -34,6 +35,8 @@ class Model(Protocol):
     def evaluate(
         self, policy: Any, criterion: Criterion, settings: Settings, cap: Any
     ) -> Solution: ...
+
+    def bound(self, criterion: Criterion, settings: BoundSettings) -> Bound: ...
 
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
         """A policy's kind and arrays, for saving."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdpkit.core.arrays import Array
+from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Average, Criterion
 from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP
@@ -114,6 +115,11 @@ class Network:
         return capped.evaluate_capped(
             policy, self.events, self.classes, region, criterion, settings
         )
+
+    def bound(self, criterion: Criterion, settings: BoundSettings) -> Bound:
+        from mdpkit.queueing.bounds import bound_network
+
+        return bound_network(self.events, criterion, settings)
 
     def policy(self, policy: Any) -> NetworkPolicy:
         """The policy, once it is known to fit this network's states and actions."""

@@ -6,14 +6,18 @@ import numpy as np
 
 from mdpkit.core.arrays import Array
 from mdpkit.core.errors import ModelError
+from mdpkit.queueing.basis import POWERS, Basis, BasisPolicy
 from mdpkit.queueing.events import Events
-from mdpkit.queueing.policy import MaxWeight, RegionPolicy
+from mdpkit.queueing.policy import MaxWeight, NetworkPolicy, RegionPolicy
 from mdpkit.queueing.region import Region
 
 
 def pack(policy: Any) -> tuple[str, dict[str, Array]]:
     if isinstance(policy, MaxWeight):
         return "max-weight", {"square": policy.square, "linear": policy.linear}
+    if isinstance(policy, BasisPolicy):
+        basis = policy.basis
+        return "basis", {"bends": basis.bends, "terms": basis.terms, "weights": policy.weights}
     if isinstance(policy, RegionPolicy):
         region = policy.region
         return "region", {
@@ -27,8 +31,10 @@ def pack(policy: Any) -> tuple[str, dict[str, Array]]:
     raise ModelError(f"policy: a {type(policy).__name__} cannot be saved; keep its code instead.")
 
 
-def unpack(events: Events, kind: str, arrays: dict[str, Array]) -> MaxWeight | RegionPolicy:
+def unpack(events: Events, kind: str, arrays: dict[str, Array]) -> NetworkPolicy:
     """Raises KeyError or ValueError where the arrays do not fit the network."""
+    if kind == "basis":
+        return _basis_policy(events, arrays)
     square = arrays["square"].astype(np.float64).reshape(events.classes, events.classes)
     outside = MaxWeight(events, square, arrays["linear"].astype(np.float64).reshape(events.classes))
     if kind == "max-weight":
@@ -46,3 +52,13 @@ def unpack(events: Events, kind: str, arrays: dict[str, Array]) -> MaxWeight | R
         raise ValueError("a table with options that the network lacks")
     ignored = arrays["ignored"].astype(bool).reshape(events.classes)
     return RegionPolicy(events, region, table, outside, ignored)
+
+
+def _basis_policy(events: Events, arrays: dict[str, Array]) -> BasisPolicy:
+    bends, weights = arrays["bends"].astype(np.float64), arrays["weights"].astype(np.float64)
+    terms = arrays["terms"].astype(np.int64).reshape(len(weights), events.classes)
+    if bends.ndim != 2 or not len(bends) or weights.ndim != 1:
+        raise ValueError(f"bends of shape {bends.shape} and weights of shape {weights.shape}")
+    if terms.min() < 0 or terms.max() >= POWERS + bends.shape[1]:
+        raise ValueError("terms with factors that the basis lacks")
+    return BasisPolicy(events, Basis(bends, terms), weights)

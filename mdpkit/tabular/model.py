@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.core.arrays import Array
+from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP
@@ -34,6 +35,11 @@ class TabularModel:
         weights = TablePolicy.of(self.mdp, policy).weights
         operator = MatrixOperator(self.mdp, criterion).fixed(weights)
         return self._run(operator, policy, criterion, settings, cap)
+
+    def bound(self, criterion: Criterion, settings: BoundSettings) -> Bound:
+        from mdpkit.tabular.alp import bound_mdp
+
+        return bound_mdp(self.mdp, criterion, settings)
 
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
         weights = TablePolicy.of(self.mdp, policy).weights

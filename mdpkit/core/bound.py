@@ -1,0 +1,69 @@
+"""What `bound` is asked for, and what it returns."""
+
+import time
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any, Literal
+
+from mdpkit.core.criteria import Criterion
+from mdpkit.core.errors import ModelError, suggest
+from mdpkit.core.results import bound_text
+
+DEFAULT_SECONDS = 25.0
+
+
+@dataclass(frozen=True)
+class BoundSettings:
+    """None leaves a value to the model's own default."""
+
+    method: str | None = None
+    basis: Any = None
+    samples: int | None = None
+    seed: int = 0
+    seconds: float | None = None
+    started: float = field(default_factory=time.perf_counter)
+
+    def __post_init__(self) -> None:
+        if self.seconds is not None and not (isinstance(self.seconds, Real) and self.seconds > 0):
+            raise ModelError(f"seconds: {self.seconds!r} is not a positive number.")
+        samples = 1 if self.samples is None else self.samples
+        for name, value, least in (("samples", samples, 1), ("seed", self.seed, 0)):
+            if not (isinstance(value, Integral) and value >= least):
+                raise ModelError(f"{name}: {value!r} is not a whole number from {least} up.")
+
+    def chosen(self, methods: tuple[str, ...]) -> str:
+        """The method, among a model's own; the first is its default."""
+        name = methods[0] if self.method is None else str(self.method).lower()
+        if name not in methods:
+            raise ModelError(
+                f"method: {self.method!r} is unknown for this model. {suggest(name, methods)}"
+            )
+        return name
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.started
+
+    def left(self) -> float:
+        return float(self.seconds or DEFAULT_SECONDS) - self.elapsed()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bound:
+    """One side of the optimum at the start. Unless `proved`, the value bounds nothing."""
+
+    value: float
+    method: str
+    side: Literal["lower", "upper"]  # lower for costs, upper for rewards
+    proved: bool
+    criterion: Criterion
+    value_function: Any  # an array by state; on a network, a function of [batch, classes]
+    policy: Any  # greedy for the value function; nothing is proved about its cost
+    seconds: float
+
+    def __repr__(self) -> str:
+        if not self.proved:
+            return f"Bound(NO bound: {self.value:.8g} by {self.method} on sampled constraints)"
+        upper = self.side == "upper"
+        text = bound_text(self.value, upper, 8)
+        sign = "<=" if upper else ">="
+        return f"Bound({self.criterion} optimum {sign} {text}, proved by {self.method})"

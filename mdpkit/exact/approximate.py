@@ -1,0 +1,95 @@
+"""The approximate LP on a finite model, by constraint generation.
+
+With h = features w, it maximizes g + decay * h(start) subject to g <= rho(h) in every state.
+Whatever w the solver returns, one backup turns it into a bound (`certificate.py`).
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.bound import BoundSettings
+from mdpkit.core.errors import NotConverged
+from mdpkit.exact import programs
+from mdpkit.exact.certificate import Certificate, Start
+from mdpkit.exact.operator import Operator
+
+CLOSE = 1e-8
+
+
+class Constraints(NamedTuple):
+    """For some pairs of a state and an action: rho(features w) is at most costs + drifts w."""
+
+    drifts: Any  # [pairs, features], dense or sparse
+    costs: Floats
+
+
+class Program:
+    """The LP in units near 1. No policy's cost rate exceeds `ceiling`."""
+
+    def __init__(self, operator: Operator, features: Any, start: Start, ceiling: float) -> None:
+        self.operator, self.features, self.start, self.ceiling = operator, features, start, ceiling
+        self.objective = np.append(1.0, operator.decay * (start.weights @ features[start.states]))
+
+    def solve(self, blocks: list[Constraints], seconds: float) -> tuple[float, Floats] | None:
+        """g and w. The ceiling bounds the objective while constraints are missing."""
+        drifts = sparse.vstack([sparse.csr_array(block.drifts) for block in blocks])
+        limits = np.concatenate([*(block.costs for block in blocks), [self.ceiling]])
+        rows = sparse.hstack([sparse.csr_array(np.ones((drifts.shape[0], 1))), -drifts])
+        rows = sparse.vstack([rows, sparse.csr_array(self.objective[None])], format="csr")
+        widths = abs(rows).max(axis=0).toarray().ravel()
+        widths[widths == 0] = 1.0
+        sizes = np.abs(limits[limits != 0])
+        unit = float(np.median(sizes)) if sizes.size else 1.0
+        rows = rows @ sparse.diags_array(1 / widths)
+        answer = programs.maximize(self.objective / widths, rows, limits / unit, seconds)
+        if answer is None:
+            return None
+        answer = answer * unit / widths
+        return float(answer[0]), answer[1:]
+
+    def value(self, gain: float, weights: Floats) -> float:
+        """The optimum at the start that this answer claims."""
+        return float(self.objective @ np.append(gain, weights)) / (self.operator.decay or 1.0)
+
+    def generate(
+        self, constraints: Callable[[Array, Array], Constraints], settings: BoundSettings
+    ) -> tuple[Certificate, Floats]:
+        """The best certificate in time, and its w. `constraints` takes states and actions."""
+        operator, rng = self.operator, np.random.default_rng(settings.seed)
+        batch = 100 + 2 * self.features.shape[1]
+        gain, weights = math.inf, np.zeros(self.features.shape[1])
+        best, blocks, seen = None, [], set()
+        while True:
+            h = np.ascontiguousarray(self.features @ weights)
+            backup = operator.backup(h)
+            certificate = Certificate.of(operator, h, backup, self.start, CLOSE)
+            if best is None or certificate.lower > best[0].lower:
+                best = certificate, weights
+            short = gain - backup.residual
+            violated = np.flatnonzero(short > (CLOSE * abs(gain) if blocks else 0.0))
+            # The worst constraints are often neighbours, so take a spread of the others too.
+            worst = violated[np.argsort(-short[violated])[:batch]]
+            states = np.union1d(worst, rng.permutation(violated)[:batch]).tolist()
+            keys = {(state, backup.actions[state].tobytes()) for state in states} - seen
+            if not keys or settings.left() <= 0:
+                return best
+            seen |= keys
+            new = np.array(sorted(state for state, _ in keys))
+            blocks.append(constraints(new, backup.actions[new]))
+            if (answer := self.solve(blocks, settings.left())) is None:
+                return best
+            gain, weights = answer
+
+    def sampled(self, constraints: Constraints, settings: BoundSettings) -> tuple[float, Floats]:
+        """The value and w under these constraints only. The value is no bound."""
+        if (answer := self.solve([constraints], settings.left())) is None:
+            raise NotConverged(
+                "the sampled linear program was not solved in time. Allow more seconds, or use "
+                "fewer samples or features."
+            )
+        return self.value(*answer), answer[1]
