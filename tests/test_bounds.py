@@ -140,6 +140,12 @@ def test_all_buffers_finite(rate):
     assert 0.5 * optimum < plain.value < rich.value == pytest.approx(optimum, rel=1e-6)
 
 
+def test_large_finite_buffers():
+    net = mk.Network(**tandem(q1={"capacity": 25, "loss_cost": 100}, q2={"capacity": 20}))
+    optimum = mk.solve(net, cap=25).upper
+    assert 0.97 * optimum < mk.bound(net).value <= optimum
+
+
 @pytest.mark.parametrize("method", ["quadratic", "alp"])
 @pytest.mark.parametrize("noise", [1e-6, 1e-3])
 def test_an_infeasible_answer_still_gives_a_bound(monkeypatch, method, noise):

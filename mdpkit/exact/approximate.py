@@ -29,9 +29,16 @@ class Constraints(NamedTuple):
 
 
 class Program:
-    """The LP in units near 1. No policy's cost rate exceeds `ceiling`."""
+    """The LP in units near 1. No policy's cost rate exceeds `ceiling`.
 
-    def __init__(self, operator: Operator, features: Any, start: Start, ceiling: float) -> None:
+    With a `gap`, answers are central points that far from optimal, which suits many dense
+    features better than vertices do.
+    """
+
+    def __init__(
+        self, operator: Operator, features: Any, start: Start, ceiling: float, gap: float = 0.0
+    ) -> None:
+        self.gap = gap
         self.operator, self.features, self.start, self.ceiling = operator, features, start, ceiling
         self.objective = np.append(1.0, operator.decay * (start.weights @ features[start.states]))
 
@@ -46,7 +53,15 @@ class Program:
         sizes = np.abs(limits[limits != 0])
         unit = float(np.median(sizes)) if sizes.size else 1.0
         rows = rows @ sparse.diags_array(1 / widths)
-        answer = programs.maximize(self.objective / widths, rows, limits / unit, seconds)
+        objective, limits = self.objective / widths, limits / unit
+        if self.gap:
+            sizes = 1 + np.abs(limits)
+            dense = rows.toarray() / sizes[:, None]
+            answer: Floats | None = programs.central(
+                objective, dense, limits / sizes, self.gap, seconds
+            )
+        else:
+            answer = programs.maximize(objective, rows, limits, seconds)
         if answer is None:
             return None
         answer = answer * unit / widths
@@ -63,7 +78,9 @@ class Program:
         operator, rng = self.operator, np.random.default_rng(settings.seed)
         batch = 100 + 2 * self.features.shape[1]
         gain, weights = math.inf, np.zeros(self.features.shape[1])
-        best, blocks, seen = None, [], set()
+        best: tuple[Certificate, Floats] | None = None
+        blocks: list[Constraints] = []
+        seen: set[tuple[int, bytes]] = set()
         while True:
             h = np.ascontiguousarray(self.features @ weights)
             backup = operator.backup(h)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from threadpoolctl import threadpool_limits
 
 from mdpkit.core.arrays import Floats
 
@@ -42,7 +43,14 @@ def central(objective: Floats, rows: Floats, limits: Floats, gap: float, seconds
     elsewhere and violates the constraints not yet generated; a central point seldom does.
     This is Mehrotra's method on the normal equations, which suit tall dense rows.
     """
-    deadline = time.perf_counter() + seconds
+    # BLAS's threads spin while they wait, which costs many times over on a busy machine.
+    with threadpool_limits(1, "blas"):
+        return _follow_path(objective, rows, limits, gap, time.perf_counter() + seconds)
+
+
+def _follow_path(
+    objective: Floats, rows: Floats, limits: Floats, gap: float, deadline: float
+) -> Floats:
     scale = np.maximum(np.sqrt(np.einsum("ij,ij->j", rows, rows)), 1e-9)
     rows, objective, count = rows / scale, objective / scale, len(limits)
     ridge = 1e-9 / count  # a penalty on z that keeps a relaxed program bounded
@@ -62,7 +70,9 @@ def central(objective: Floats, rows: Floats, limits: Floats, gap: float, seconds
             break
         target = -slack * dual
         for _ in ("predict", "correct"):
-            dz = cho_solve(factor, pull - ((target + dual * excess) / slack) @ rows, check_finite=False)
+            dz = cho_solve(
+                factor, pull - ((target + dual * excess) / slack) @ rows, check_finite=False
+            )
             ds = -excess - rows @ dz
             dy = (target - dual * ds) / slack
             forward, back = _reach(slack, ds), _reach(dual, dy)

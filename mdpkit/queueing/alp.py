@@ -10,7 +10,6 @@ import time
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.exact import programs
@@ -51,9 +50,7 @@ def fit_basis(events: Events, load: float, floor: float, seconds: float) -> Fit 
         if edge < 1 or _rivals(events) + 2 > side:
             continue
         basis, now = Basis.of(events.classes, edge, features), time.perf_counter()
-        # BLAS's threads spin while they wait, which costs many times over on a busy machine.
-        with threadpool_limits(1, 'blas'):
-            fit = _generate(Box(events, basis), floor, now + share * (deadline - now))
+        fit = _generate(Box(events, basis), floor, now + share * (deadline - now))
         if fit.value > floor:
             best, floor = fit, fit.value
     return best
@@ -80,7 +77,10 @@ class Box:
         events, side = self.events, self.far + 2
         # The padding is read only by options that lack a job, which are never chosen.
         h = np.pad(self.basis.on_cube(weights, side + 1), (1, 0))
-        here, gains = h[(slice(1, -1),) * events.classes], np.zeros((events.options + 1, *self.shape))
+        here, gains = (
+            h[(slice(1, -1),) * events.classes],
+            np.zeros((events.options + 1, *self.shape)),
+        )
         for option, rate, jump in zip(events.option, events.rate, events.jumps(), strict=True):
             gains[option] += rate * (h[tuple(slice(1 + d, 1 + d + side) for d in jump)] - here)
         actions, drift = best_actions(events, self.states, gains.reshape(len(gains), -1))

@@ -1,7 +1,5 @@
 """`bound` on a network: which approximate LP applies, and the way back to the user's units."""
 
-import numpy as np
-
 from mdpkit.core.arrays import Array
 from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Average, Criterion
@@ -20,6 +18,8 @@ from mdpkit.queueing.relaxation import Relaxation
 # A finite network's features are held for every state, in at most this many numbers.
 MOST_ENTRIES = 50_000_000
 FINITE_FEATURES = 150
+# Up to this many states, the rich basis is solved to a vertex; beyond, to this gap.
+FEW_STATES, GAP = 300, 1e-5
 
 
 def bound_network(events: Events, criterion: Criterion, settings: BoundSettings) -> Bound:
@@ -31,7 +31,10 @@ def bound_network(events: Events, criterion: Criterion, settings: BoundSettings)
                 "from network.truncate(cap)."
             )
     if events.finite.all():
-        value, policy = _finite(events, criterion, method, settings)
+        value, policy = _finite(events, criterion, 0, settings)
+        if method == "alp":
+            rich = _finite(events, criterion, FINITE_FEATURES, settings)
+            value, policy = max((value, policy), rich, key=lambda found: found[0])
     elif isinstance(criterion, Average):
         value, policy = _unlimited(events, method, settings)
     else:
@@ -54,8 +57,9 @@ def _unlimited(events: Events, method: str, settings: BoundSettings) -> tuple[fl
 
 
 def _finite(
-    events: Events, criterion: Criterion, method: str, settings: BoundSettings
+    events: Events, criterion: Criterion, count: int, settings: BoundSettings
 ) -> tuple[float, GreedyPolicy]:
+    """With every quadratic, and as many splines as `count` features leave room for."""
     region = Region.tight(events.capacity.tolist(), [0] * events.classes, 0)
     room = MOST_ENTRIES // region.size
     if room < events.classes * (events.classes + 3) // 2:
@@ -63,8 +67,7 @@ def _finite(
             f"network: its finite buffers make {region.size:,} states, too many to check one by "
             "one. Remove the capacity of buffers that seldom fill, or use solve with a cap."
         )
-    edge, count = max(region.limits), min(room, FINITE_FEATURES)
-    basis = Basis.of(events.classes, edge, count if method == "alp" else 0)
+    basis = Basis.of(events.classes, max(region.limits), min(room, count))
     operator, everywhere = NetworkOperator(events, region, decay_of(criterion)), region.states()
     features = basis.features(everywhere)
 
@@ -81,6 +84,7 @@ def _finite(
                 costs += rate * events.loss[events.dest[event]] * (on & (after < 0))
         return Constraints(drifts, costs)
 
-    program = Program(operator, features, Start(), operator.cost_scale)
+    gap = GAP if count and region.size > FEW_STATES else 0.0
+    program = Program(operator, features, Start(), operator.cost_scale, gap)
     certificate, weights = program.generate(constraints, settings)
     return max(certificate.lower, 0.0), BasisPolicy(events, basis, weights)

@@ -52,7 +52,9 @@ def certify(events: Events, square: Floats, linear: Floats) -> tuple[Quadratic, 
     size = (events.decisions + 1) * steep + 2 * events.rate.sum() * np.abs(linear).max()
     slopes = _parts(events, square, linear)[0]
     fall = -slopes[-1] - np.minimum.reduceat(slopes[:-1], events.first[:-1]).sum(axis=0)
-    keep = float((events.holding / np.maximum(fall + 2 * terms * EPS * steep, events.holding)).min())
+    keep = float(
+        (events.holding / np.maximum(fall + 2 * terms * EPS * steep, events.holding)).min()
+    )
     square, linear = square * keep, linear * keep
     base, single, pair = _corners(events, square, linear)
     low, worst = pairwise.least(events.first, single, pair, NODES)
