@@ -12,6 +12,7 @@ import mdpkit as mk
 from mdpkit.cli import main
 from mdpkit.exact import programs
 from mdpkit.queueing import alp, pairwise, quadratic
+from mdpkit.queueing.basis import Basis
 
 QUADRATIC = {
     "series-fast-first": 5.6,
@@ -163,6 +164,16 @@ def test_an_infeasible_answer_still_gives_a_bound(monkeypatch, method, noise):
     found = mk.bound(mk.Network(**given), method=method, seconds=2)
     states = np.vstack([probes(rng, 2), [[0, 10**5], [10**5, 0], [10**5, 10**5], [1, 10**5]]])
     assert 5 < found.value <= least_residual(given, found.value_function, states) + 1e-5
+
+
+def test_a_negative_slope_is_repaired_though_the_box_looks_fine():
+    given = truth.words({"q": 1}, [(0.5, "q")], [("s", "q", 1.0)])
+    box = alp.Box(mk.Network(**given).events, Basis(np.zeros((3, 0)), np.array([[2], [1]])))
+    weights = np.array([1.05, 0.5])  # c + A h is 0.775 when empty, and then 1.325 - 0.05 x
+    fit = box.certify(weights, box.sweeps(weights))
+    states = np.array([[0], [1], [2], [50], [10**4]])
+    least = least_residual(given, lambda x: fit.basis.features(x) @ fit.weights, states)
+    assert 0.7 < fit.value <= least
 
 
 @pytest.mark.parametrize("unit", [1e-3, 1e3])
