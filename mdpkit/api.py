@@ -50,9 +50,12 @@ def solve(
 
     criterion: `Average()`, the default, or `Discounted(d)`.
     cap: for a network, the most jobs in a class: one number, one for each class, or a `Cap`.
-    tol: the bracket's relative width, by default 1e-6 in every state.
+        Without it, the bracket is on the network itself, with its unlimited queues.
+    tol: the bracket's relative width: by default 1e-6 in every state of a finite model,
+        and 1e-4 at the start of an uncapped network.
     method: "auto", "value-iteration", "modified-policy-iteration" or "policy-iteration".
-    seconds, gigabytes, max_iterations: budgets.
+    seconds, gigabytes, max_iterations: budgets. An uncapped network has 600 seconds and half
+        of the free memory by default.
     progress: called with each `Progress`.
 
     Raises `NotConverged`, which carries the best bracket so far, if it misses the tolerance.

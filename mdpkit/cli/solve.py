@@ -27,14 +27,15 @@ def solve(
     gigabytes: shared.Gigabytes = None,
     out: Annotated[Path | None, Option(help="Save the policy here.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the switching curves (PNG, SVG, PDF).")] = None,
+    plot_bracket: Annotated[Path | None, Option(help="Draw the bracket as it narrowed.")] = None,
     json: shared.Json = False,
 ) -> None:
     """Find the optimal cost inside a proved bracket, and a policy that achieves it."""
     network = api.load(model)
     if out:
         check_writable(out)
-    if plot:
-        plots.check_picture(plot)
+    for picture in filter(None, [plot, plot_bracket]):
+        plots.check_picture(picture)
     failure = None
     try:
         with ProgressLine() as progress:
@@ -61,6 +62,8 @@ def solve(
         api.save_policy(network, solution.policy, out)
     if plot:
         plots.save(plots.switching_curves(network, solution.policy), plot)
+    if plot_bracket:
+        plots.save(plots.bracket(solution), plot_bracket)
     if failure:
         raise typer.Exit(NOT_CONVERGED)
 

@@ -1,7 +1,8 @@
 """Pictures. Each returns a Matplotlib figure, and none touches pyplot's global state."""
 
 from mdpkit.plots.canvas import check_picture, save
+from mdpkit.plots.convergence import bracket
 from mdpkit.plots.network import diagram
 from mdpkit.plots.policy import switching_curves
 
-__all__ = ["check_picture", "diagram", "save", "switching_curves"]
+__all__ = ["bracket", "check_picture", "diagram", "save", "switching_curves"]

@@ -19,7 +19,7 @@ from mdpkit.queueing.stencil import Edge
 # Covers the rounding in the workloads, which solve a small linear system.
 SAFETY = 1e-7
 MOST_SERVERS = 3
-FIRST_SHARE, STEP, MOST_STEPS = 0.25, 1.2, 5
+FIRST_SHARE, STEP, MOST_STEPS = 0.26, 1.1, 8
 
 
 class Debt(NamedTuple):

@@ -92,7 +92,9 @@ def best_drift(events: Events, weights: Floats) -> Drift | None:
         LinearConstraint(owns, 1, 1),
         LinearConstraint(net[:, :-1], margin.x[-1] / 1000 - net[:, -1], np.inf),
     ]
-    found = minimize(cost, margin.x[:-1], jac=True, method="SLSQP", bounds=bounds, constraints=limits)
+    found = minimize(
+        cost, margin.x[:-1], jac=True, method="SLSQP", bounds=bounds, constraints=limits
+    )
     return min(filter(None, [first, verified(found.x)]), key=lambda drift: weights @ drift.backlog)
 
 
@@ -140,9 +142,13 @@ def _quadratic(events: Events, drift: Drift, extra: Floats, saved: float) -> Tol
 def _linear(events: Events, decay: float, level: float) -> Toll:
     """Under a discount no job can cost more than staying for ever, whatever the policy."""
     price = events.holding.max() / decay * (1 + SAFETY)
-    growth = (price * events.most(events.rate * (events.source < 0)) + _loss_rate(events)) * (1 + SAFETY)
+    growth = (price * events.most(events.rate * (events.source < 0)) + _loss_rate(events)) * (
+        1 + SAFETY
+    )
     ceiling, kept = min(level, growth), ~events.free
-    edge = Edge.restarting(np.zeros((events.classes,) * 2), price * kept, (growth - ceiling) / decay)
+    edge = Edge.restarting(
+        np.zeros((events.classes,) * 2), price * kept, (growth - ceiling) / decay
+    )
     rule = MaxWeight.by_cost(events)
     return Toll(edge, float(ceiling), MaxWeight(events, rule.square * kept, rule.linear))
 

@@ -119,6 +119,8 @@ class Network:
     def bound(self, criterion: Criterion, settings: BoundSettings) -> Bound:
         from mdpkit.queueing.bounds import bound_network
 
+        if isinstance(criterion, Average) and not self.events.finite.all():
+            load.refuse_overload(self.events, self.servers)
         return bound_network(self.events, criterion, settings)
 
     def policy(self, policy: Any) -> NetworkPolicy:

@@ -82,7 +82,9 @@ class NetworkOperator(Operator):
             return None
         capacity = np.where(events.finite, np.maximum(events.capacity // 2, 1), UNLIMITED)
         coarse = events._replace(capacity=capacity, loss=events.loss / 2)
-        edge = edge._replace(linear=edge.linear / 2, constant=edge.constant / 4, level=edge.level / 2)
+        edge = edge._replace(
+            linear=edge.linear / 2, constant=edge.constant / 4, level=edge.level / 2
+        )
         return (
             NetworkOperator(coarse, half, 2 * self.decay, edge),
             partial(stretch, small=half, large=self.region, factor=2.0),

@@ -140,7 +140,9 @@ class Region:
     def reach(self) -> Floats:
         """How far the region goes along each axis: outside it, sum of x_j / reach_j >= 1."""
         weights, beyond = np.array(self.weights), np.array(self.limits) + 1.0
-        return np.minimum(beyond, np.where(weights, (self.total + 1) / np.maximum(weights, 1), beyond))
+        return np.minimum(
+            beyond, np.where(weights, (self.total + 1) / np.maximum(weights, 1), beyond)
+        )
 
     def scaled(self, factor: float) -> "Region":
         limits = [int(limit * factor) for limit in self.limits]

@@ -1,10 +1,13 @@
 """The shape of an automatic truncation, and how it grows.
 
-The region is a simplex, sum of x_j / extent_j <= 1, which holds far fewer states than a box
-and has no cheap corner at which to overflow. Finite buffers stand beside it as plain limits.
+The region caps the total number of jobs, which leaves far fewer states than a box does, and
+lightly used classes get limits of their own. Weighting them in the total instead would let
+the policy reach the edge, and shed jobs there, by holding just a few. Finite buffers stand
+beside the total.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +19,6 @@ from mdpkit.queueing.operator import NetworkOperator
 from mdpkit.queueing.region import LARGEST_TOTAL, Region
 
 FIRST_SIZE = 500
-RESOLUTION = 16  # the lightest class weighs this much, so weights are within 3% of the extents'
-LONGEST = LARGEST_TOTAL // RESOLUTION - 1
-# The share of any growth that goes evenly to all classes, wherever the mass is.
-EVEN = 0.3
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Shape:
     @classmethod
     def first(cls, events: Events) -> "Shape":
         smallest = cls(events, np.where(events.free, 0.0, 1.0))
-        return smallest.grown(np.ones(events.classes), FIRST_SIZE)
+        return smallest.grown(FIRST_SIZE)
 
     @property
     def unlimited(self) -> Array:
@@ -42,22 +41,23 @@ class Shape:
         return self.events.finite & (self.extents < self.events.capacity)
 
     def region(self) -> Region:
-        total = RESOLUTION * int(self.extents[self.unlimited].max(initial=0))
-        weights = np.round(total / np.maximum(self.extents, 1)) * self.unlimited
-        limits = np.where(self.unlimited, total, self.extents)
-        return Region.tight(limits.astype(int).tolist(), weights.astype(int).tolist(), total)
+        limits, total = self.extents.astype(int), int(self.extents[self.unlimited].max(initial=0))
+        return Region.tight(limits.tolist(), self.unlimited.astype(int).tolist(), total)
 
-    def grown(self, shares: Floats, size: float) -> "Shape":
-        """The largest shape of at most `size` states, each extent growing at its share's rate."""
-        shares = shares * self.unlimited
-        shares = (1 - EVEN) * shares / (shares.sum() or 1) + EVEN / max(self.unlimited.sum(), 1)
-        # No upper bound can be proved until every finite buffer is in.
-        shares = np.where(self.events.finite, 2 * shares.max(), shares)
-        limits = np.where(self.events.finite, self.events.capacity, LONGEST)
-        best, fits, too_large = self, 0.0, np.log(max(size, 2)) / shares.min()
+    def tilted(self, tilts: Floats) -> "Shape":
+        """Each unlimited extent times exp(its tilt), but never above the longest."""
+        extents = np.clip(self.extents * np.exp(tilts), 1, self.extents[self.unlimited].max(initial=1))
+        return replace(self, extents=np.where(self.unlimited, extents, self.extents))
+
+    def grown(self, size: float) -> "Shape":
+        """The largest shape with these proportions and at most `size` states."""
+        # No upper bound can be proved until every finite buffer is in, so those grow faster.
+        speeds = np.where(self.events.finite, 2.0, 1.0)
+        limits = np.where(self.events.finite, self.events.capacity, LARGEST_TOTAL)
+        best, fits, too_large = self, 0.0, np.log(max(size, 2))
         for _ in range(24):
             power = (fits + too_large) / 2
-            extents = np.minimum(self.extents * np.exp(np.minimum(power * shares, 30)), limits)
+            extents = np.minimum(self.extents * np.exp(power * speeds), limits)
             if (trial := replace(self, extents=extents)).region().size <= size:
                 best, fits = trial, power
             else:
@@ -65,15 +65,15 @@ class Shape:
         return best
 
 
-def edge_shares(operator: NetworkOperator, actions: Array, tol: float) -> tuple[Floats, float]:
-    """Each class's part in the states from which the policy meets the edge, and how often it does.
+class Mass(NamedTuple):
+    means: Floats  # the queue lengths
+    faces: Floats  # the share of the visits to the edge that are at each class's own limit
+    edge: float  # how often the edge is met, per event
 
-    A class's part is also the sensitivity of that rate to its extent, so growing in
-    proportion buys the most for the states that it costs.
-    """
+
+def find_mass(operator: NetworkOperator, actions: Array, tol: float) -> Mass:
     region, start = operator.region, Start().dense(operator.size)
     mass = occupation(operator, operator.chain(actions), start, operator.decay, tol)
-    flux = mass * operator.edge_rates(actions)
-    edge = np.flatnonzero(flux)
-    shares = flux[edge] @ (region.states_at(edge) + 0.5) / region.reach()
-    return shares / (shares.sum() or 1), float(flux.sum() / operator.clock)
+    flux, states = mass * operator.edge_rates(actions), region.states()
+    faces = flux @ (states == region.limits) / (flux.sum() or 1)
+    return Mass(mass @ states, faces, float(flux.sum() / operator.clock))

@@ -1,0 +1,128 @@
+"""Which region to solve next, within the budgets of time and memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.errors import NotConverged
+from mdpkit.core.memory import gigabytes
+from mdpkit.core.results import Progress
+from mdpkit.core.settings import Settings
+from mdpkit.queueing.events import Events
+from mdpkit.queueing.lyapunov import Drift
+from mdpkit.queueing.operator import NetworkOperator
+from mdpkit.queueing.region import Region
+from mdpkit.queueing.shape import Shape, find_mass
+from mdpkit.queueing.sizing import check_fits, solving_bytes
+
+SECONDS = 600.0
+MEMORY_SHARE = 0.6  # of what is usable, unless the caller names an amount
+# The factors by which the number of states grows from one round to the next.
+LEAST_GROWTH, SHAPING_GROWTH, MOST_GROWTH = 1.2, 3.0, 6.0
+# Finding the mass costs as much as a solve, so the shape is settled on small regions.
+SHAPING_STATES = 15_000  # times the square of (unlimited classes - 1)
+# A class is light if its mean is below this share of the longest, and crowded if this share of
+# the edge's visits are at its limit. The logarithm of its extent then changes by a stride.
+LIGHT, CROWDED, STRIDE = 0.5, 0.25, 0.5
+FAINTEST_EDGE = 1e-10  # a rarer visit to the edge is lost in the noise
+INSTANT_STATES = 20_000  # below this, a round's time is overhead and predicts nothing
+
+
+class Planner:
+    def __init__(self, events: Events, drift: Drift | None, settings: Settings) -> None:
+        self.events, self.drift, self.settings = events, drift, settings
+        self.seconds = settings.seconds or SECONDS
+        self.memory = settings.memory() * (1 if settings.gigabytes else MEMORY_SHARE)
+        self.shape = Shape.first(events)
+        self.shaping, self.edge_mass = bool(self.shape.unlimited.sum() > 1), 1.0
+        self.tilts: Floats = np.zeros(events.classes)
+        self.kept = np.zeros(events.classes, bool)
+        check_fits(self.shape.region(), self._bytes, self.memory)
+        # About the fewest states on which a quadratic toll exists.
+        self.needed = math.inf
+        if drift is not None:
+            extents = np.maximum(self.shape.unlimited.sum() * drift.backlog, 1) * ~events.free
+            extents = np.where(events.finite, events.capacity, extents)
+            if extents.max() < 1e5:
+                self.needed = replace(self.shape, extents=extents).region().size
+
+    def toll_fits(self) -> bool:
+        return self.needed <= self._most_states(self.shape.region())
+
+    def follow_mass(self, operator: NetworkOperator, actions: Array) -> None:
+        """Shorten the classes that this policy hardly uses, and lengthen those that it overflows."""
+        largest = SHAPING_STATES * min(self.shape.unlimited.sum() - 1, 4) ** 2
+        # The last step is checked before the shape is frozen.
+        self.shaping &= bool(operator.size <= largest or self.tilts.any())
+        self.shaping &= self.edge_mass > FAINTEST_EDGE
+        self.kept |= operator.size > largest
+        self.tilts = np.zeros(self.events.classes)
+        if not self.shaping:
+            return
+        try:
+            mass = find_mass(operator, actions, max(self.edge_mass * 1e-4, 1e-13))
+        except NotConverged:
+            return  # any shape is sound, so even growth will do
+        self.edge_mass, unlimited = mass.edge, self.shape.unlimited
+        shortened = self.shape.extents < self.shape.extents[unlimited].max() / 1.01
+        crowded = shortened & (mass.faces > CROWDED)
+        light = (mass.means < LIGHT * mass.means[unlimited].max()) & (mass.faces < CROWDED / 10)
+        if self.drift is not None and self.toll_fits():
+            filled = self.drift.backlog / operator.region.reach()
+            light &= filled < 0.3 * max(filled.max(), 1 / unlimited.sum())
+        # Once the policy has overflowed a class on purpose, it is not shortened again.
+        self.kept |= crowded
+        self.tilts = STRIDE * (crowded * 1.0 - (light & ~self.kept))
+
+    def advance(
+        self, history: Sequence[Progress], gaps: Sequence[float], seconds: float, has_toll: bool
+    ) -> str | None:
+        """Choose the next shape, or name the budget that forbids one.
+
+        `gaps` are the rounds' widths over the tolerance; the last one's models took `seconds`.
+        """
+        region = self.shape.region()
+        growth = SHAPING_GROWTH if self.shaping else self._growth_wanted(history, gaps)
+        if not has_toll and self.needed < growth * region.size:
+            seconds *= 2
+        left = max(self.seconds - self.settings.elapsed(), 0.0)
+        by_time = (0.8 * left / seconds) ** 0.9
+        if region.size < INSTANT_STATES and left:
+            by_time = math.inf
+        by_memory = self._most_states(region) / region.size
+        affordable = min(by_memory, by_time)
+        # A round that leaves no room for a much larger one should be the last.
+        last = growth == MOST_GROWTH and affordable < 2 * growth
+        growth = affordable if last else min(growth, affordable)
+        while LEAST_GROWTH <= growth <= affordable:
+            shape = self.shape.tilted(self.tilts).grown(growth * region.size)
+            if self._bytes(shape.region()) > self.memory:
+                growth = affordable = growth / 1.03
+            elif shape.region().size > region.size:
+                self.shape = shape
+                return None
+            else:
+                growth *= 1.5  # in many dimensions, the very next region is much larger
+        if by_time < by_memory:
+            return f"a larger truncation would not finish in {self.seconds:g} seconds"
+        return f"a larger truncation would not fit in {gigabytes(self.memory)}"
+
+    def _growth_wanted(self, history: Sequence[Progress], gaps: Sequence[float]) -> float:
+        """The gap shrinks geometrically with the extents, so two rounds predict the next."""
+        if len(gaps) < 2 or not gaps[-1] < 0.9 * gaps[-2] < math.inf:
+            return MOST_GROWTH
+        dimension = max(self.shape.unlimited.sum(), 1)
+        step = 1 - (history[-2].states / history[-1].states) ** (1 / dimension)
+        rate = math.log(gaps[-2] / gaps[-1]) / step
+        return float(np.clip((1 + math.log(gaps[-1] / 0.4) / rate) ** dimension, 1.5, MOST_GROWTH))
+
+    def _most_states(self, region: Region) -> float:
+        # A small region has a long Krylov basis, which a large one would not.
+        each = self._bytes(region) / region.size * (0.5 if region.size < 300_000 else 1)
+        return self.memory / each
+
+    def _bytes(self, region: Region) -> float:
+        return solving_bytes(self.events, region)

@@ -1,0 +1,48 @@
+"""Proved brackets on the uncapped networks.
+
+python validation/uncapped.py [gallery] [six_class] [rybko_stolyar] [--write]
+
+The last two use 20 GB, and up to 45 and 20 minutes.
+"""
+
+import json
+
+from common import Table, command, run
+
+import mdpkit as mk
+from mdpkit.core.results import bracket_text
+
+HEADER = ("Network", "Proved bracket", "Width", "States", "Whole command", "Peak memory", "Target")
+SLOW = ("criss-cross-bh", "criss-cross-ih", "three-class-reentrant", "rybko-stolyar-light")
+
+
+def row(table, name, target, *options):
+    output, seconds, peak = command("solve", name, "--json", *options)
+    answer = json.loads(output)
+    lower, upper = answer["lower"], answer["upper"]
+    bracket = (bracket_text(lower, upper), f"{upper / lower - 1:.1e}", f"{answer['states']:,}")
+    table.row(f"`{name}`", *bracket, f"{seconds:.1f} s", f"{peak / 1000:.1f} GB", target)
+
+
+def gallery():
+    mk.solve("criss-cross-bm")  # compiles
+    with Table("uncapped", *HEADER) as table:
+        for name in mk.models():
+            if "six" not in name and name != "rybko-stolyar":
+                limit = 60 if name in SLOW else 15 if name == "n-queue-heavy" else 3
+                row(table, name, f"1e-4 in {limit} s")
+        row(table, "six-class-medium", "1e-3 in 300 s", "--tol", 1e-3)
+
+
+def six_class():
+    with Table("six-class", *HEADER) as table:
+        row(table, "six-class", "above 12.5 in 2,700 s", "--seconds", 2700, "--gigabytes", 20)
+
+
+def rybko_stolyar():
+    with Table("rybko-stolyar", *HEADER) as table:
+        row(table, "rybko-stolyar", "what 1,200 s give", "--seconds", 1200, "--gigabytes", 20)
+
+
+if __name__ == "__main__":
+    run(gallery, six_class, rybko_stolyar)
