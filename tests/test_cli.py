@@ -92,3 +92,11 @@ def test_importing_loads_nothing_heavy():
     heavy = "{'matplotlib', 'torch', 'cvxpy', 'scipy.optimize', 'gymnasium'}"
     code = f"import sys, mdpkit.cli; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_an_uncapped_solve_with_its_plot(run, tmp_path):
+    status, out, _ = run("solve n-queue --json --plot-bracket b.svg --out p")
+    answer = json.loads(out)
+    assert status == 0 and answer["lower"] <= 11.321767 <= answer["upper"]
+    assert "<svg" in (tmp_path / "b.svg").read_text()
+    assert mk.load_policy("n-queue", "p")([10**6, 0]).tolist() == [1, 1]

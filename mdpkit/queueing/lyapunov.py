@@ -22,7 +22,7 @@ FULLEST = 0.95
 
 
 class Drift(NamedTuple):
-    """Under fixed shares of effort, V_j = x_j (x_j + 1) / (2 excess_j) has A V_j <= backlog_j - x_j.
+    """Under fixed shares, V_j = x_j (x_j + 1) / (2 excess_j) has A V_j <= backlog_j - x_j.
 
     Both are 0 for the classes that it does not cover: the free and the finite ones.
     """
@@ -115,11 +115,7 @@ def toll_for(events: Events, region: Region, decay: float, level: float) -> Toll
     if decay:
         tolls.append(_linear(events, decay, level))
     corners = np.diag(reach)
-    return min(tolls, key=lambda t: toll_values(t.edge, corners).max(), default=None)
-
-
-def toll_values(edge: Edge, states: Array) -> Floats:
-    return ((states @ edge.square + edge.linear) * states).sum(axis=1) + edge.constant
+    return min(tolls, key=lambda t: t.edge.toll(corners).max(), default=None)
 
 
 def overshoot(events: Events, region: Region, edge: Edge, h: Floats) -> float:

@@ -53,7 +53,7 @@ class Planner:
         return self.needed <= self._most_states(self.shape.region())
 
     def follow_mass(self, operator: NetworkOperator, actions: Array) -> None:
-        """Shorten the classes that this policy hardly uses, and lengthen those that it overflows."""
+        """Shorten the classes that this policy hardly uses, and lengthen any that it overflows."""
         largest = SHAPING_STATES * min(self.shape.unlimited.sum() - 1, 4) ** 2
         # The last step is checked before the shape is frozen.
         self.shaping &= bool(operator.size <= largest or self.tilts.any())

@@ -51,7 +51,7 @@ class Index(NamedTuple):
 
 @dataclass(frozen=True)
 class Region:
-    """The states with 0 <= x <= limits and weights . x <= total. Weights are whole, and may be 0."""
+    """The states with 0 <= x <= limits and weights . x <= total. Weights may be 0."""
 
     limits: tuple[int, ...]
     weights: tuple[int, ...]

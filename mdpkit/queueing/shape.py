@@ -46,7 +46,9 @@ class Shape:
 
     def tilted(self, tilts: Floats) -> "Shape":
         """Each unlimited extent times exp(its tilt), but never above the longest."""
-        extents = np.clip(self.extents * np.exp(tilts), 1, self.extents[self.unlimited].max(initial=1))
+        extents = np.clip(
+            self.extents * np.exp(tilts), 1, self.extents[self.unlimited].max(initial=1)
+        )
         return replace(self, extents=np.where(self.unlimited, extents, self.extents))
 
     def grown(self, size: float) -> "Shape":

@@ -42,6 +42,9 @@ class Edge(NamedTuple):
     def restarting(cls, square: Floats, linear: Floats, constant: float) -> "Edge":
         return cls(True, square, linear, constant, np.zeros(len(linear)))
 
+    def toll(self, states: Array) -> Floats:
+        return ((states @ self.square + self.linear) * states).sum(axis=1) + self.constant
+
 
 class Batch(NamedTuple):
     counts: Array  # [classes, batch]

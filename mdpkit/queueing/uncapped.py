@@ -27,8 +27,9 @@ from mdpkit.queueing.sizing import largest_fitting
 from mdpkit.queueing.stencil import Edge
 
 TOLERANCE = 1e-4
-# Debts are tuned on a region of this size, and used while a toll needs this many times more.
-TUNING_STATES, FAR = 200_000, 10
+# Debts are tried on a region of this size, and used while a toll needs this many times more.
+TRIAL_STATES, FAR = 150_000, 10
+HEADROOM = 1.14  # how far above the present lower bound a debt lets the next one rise
 # From here on, the quadratic bound may beat any region that fits, and is worth its second.
 MANY_CLASSES = 7
 NO_UPPER_PROOF = (
@@ -68,7 +69,7 @@ class Search:
         self.policy: NetworkPolicy | None = None
         self.history: list[Progress] = []
         self.backups = self.krylov_steps = 0
-        self.untuned = [] if self.decay else debt.debts(self.events)
+        self.untried = [] if self.decay else debt.debts(self.events)
         self.debt: debt.Debt | None = None
         drift = lyapunov.best_drift(self.events, self.events.holding)
         self.planner = Planner(self.events, drift, settings)
@@ -120,8 +121,9 @@ class Search:
             floor = np.where(numbers < 0, 0.0, low.h[numbers] + low.offsets[0])
         policy = self.policy or self._table_policy(side, MaxWeight.by_cost(self.real))
         value = (self.lower + self.upper) / 2 if self.upper < math.inf else self.lower
+        scope = f"the uncapped network (through {region.size:,} states)"
         return Solution(
-            value, self.lower, self.upper, policy, self.criterion, f"the uncapped network (through {region.size:,} states)",
+            value, self.lower, self.upper, policy, self.criterion, scope,
             found.h, (self.lower, self.upper), tuple(self.history), side.run.method,
             self.krylov_steps, self.settings.elapsed(),
             ChainDetails(side.operator, found.actions, Start(), region.states),
@@ -137,27 +139,22 @@ class Search:
     def _edge_below(self, region: Region) -> Edge | None:
         """Far from a narrow bracket, dropped jobs leave a debt; near one, plain drops lose less."""
         planner = self.planner
-        if planner.shaping or planner.needed < FAR * region.size or region.size < TUNING_STATES:
+        if planner.shaping or planner.needed < FAR * region.size or region.size < TRIAL_STATES:
             return None
-        if self.untuned:
-            sample = largest_fitting(region, lambda trial: trial.size, TUNING_STATES)
-            self.debt, self.untuned = self._best_debt(sample), []
-        return self.debt and self.debt.edge(region)
+        if self.untried:
+            self._try_debts(largest_fitting(region, lambda trial: trial.size, TRIAL_STATES))
+        return self.debt and self.debt.edge(HEADROOM * self.lower)
 
-    def _best_debt(self, region: Region) -> debt.Debt | None:
-        h = None
-
-        def bound(trial: debt.Debt | None) -> float:
-            nonlocal h
-            run = self._iterate(region, trial and trial.edge(region), h)[1]
+    def _try_debts(self, region: Region) -> None:
+        """Keep the debt that beats plain drops by most on this region, if any does."""
+        plain = self._iterate(region, None, None)[1].certificate
+        best, candidates, self.untried = plain.lower, self.untried, []
+        for candidate in candidates:
+            run = self._iterate(region, candidate.edge(HEADROOM**2.5 * plain.lower), plain.h)[1]
             if run.failure == INTERRUPTED:
                 raise KeyboardInterrupt
-            h = run.certificate.h
-            return run.certificate.lower
-
-        plain, candidate = bound(None), max(self.untuned, key=bound)
-        best, chosen = debt.tuned(candidate, bound)
-        return chosen if best > plain else None
+            if run.certificate.lower > best:
+                best, self.debt = run.certificate.lower, candidate
 
     def _solve_below(self, region: Region, edge: Edge | None, last: Side | None) -> Side:
         guess = None
