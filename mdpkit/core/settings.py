@@ -40,7 +40,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name in ("tol", "seconds", "gigabytes", "max_iterations"):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, Real) and value > 0):
+            if value is not None and not (isinstance(value, Real) and float(value) > 0):
                 raise ModelError(f"{name}: {value!r} is not a positive number.")
         name = str(self.method).lower().replace("_", "-").replace(" ", "-")
         if (name := ALIASES.get(name, name)) not in METHODS:

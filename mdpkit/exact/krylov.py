@@ -41,7 +41,8 @@ def gmres(
     basis = np.empty((limit + 1, size), np.float32)
     directions, zero = [], np.zeros(size)
     hessenberg, target = np.zeros((limit + 1, limit)), np.zeros(limit + 1)
-    weights, left = np.zeros(0), 1.0
+    weights: Array = np.zeros(0)
+    left = 1.0
     law = grid.law() if adjoint else None
     scale = float(np.abs(rhs).max())  # squares of the residual itself could overflow
     if scale == 0:

@@ -26,7 +26,8 @@ SKETCH_TOLERANCE, SKETCH_BACKUPS = 0.02, 120
 
 
 class Method(Protocol):
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def advance(self, h: Floats, backup: Backup, needed: float) -> Floats:
         """The next h. `needed` is the factor by which the bracket must still shrink."""
@@ -98,7 +99,7 @@ class PolicyIteration:
         width = backup.high - backup.low
         self.stalls = 0 if width < HEADWAY * self.narrowest else self.stalls + 1
         self.narrowest = self.narrowest if self.stalls else width
-        self.backups_due = self.between + self.stalls**2 // 4
+        self.backups_due = self.between + self.stalls**2 // 6
         return h + self._correction(h, backup, needed)
 
     def _correction(self, h: Floats, backup: Backup, needed: float) -> Floats:
@@ -177,4 +178,4 @@ def _reduction(width: float, last_width: float, needed: float) -> float:
     """Evaluate more exactly as the policy settles, but no further than the tolerance needs."""
     wanted = min(ROUGH, (width / last_width) ** 1.5) if last_width < math.inf else ROUGH
     # Finishing in this step is worth a little extra.
-    return min(ROUGH, 0.3 * needed) if needed > wanted / 10 else max(wanted, 1e-5)
+    return min(ROUGH, 0.4 * needed) if needed > wanted / 10 else max(wanted, 1e-5)

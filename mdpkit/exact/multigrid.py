@@ -22,7 +22,7 @@ DENSE_STATES = 90
 MOST_REWEIGHINGS = 8
 SETTLED = 0.3  # the mean change in the occupation's logarithm
 # On a smaller level, a second visit costs more in calls than it saves in steps.
-FEW_CELLS = 3000
+FEW_CELLS = 5000
 
 
 @dataclass

@@ -117,7 +117,8 @@ class Events(NamedTuple):
 def compile_events(declared: Declaration) -> tuple[Events, tuple[Decision, ...]]:
     index: dict[str | None, int] = {name: j for j, name in enumerate(declared.classes)}
     index[None] = OUTSIDE
-    decisions, needs = [], []
+    decisions: list[Decision] = []
+    needs: list[int] = []
     rows: list[tuple[int, float, int, int]] = []
 
     def add_option(source: str | None, rate: float, to: dict[str | None, float]) -> None:

@@ -57,7 +57,7 @@ def least_load(events: Events) -> Plan:
     )
     room = np.append(-net[:, -1], np.zeros(servers))
     routed = np.pad(owns[servers:], ((0, 0), (0, 1)))
-    objective, bounds = np.eye(1, events.options + 1, events.options)[0], (0, np.inf)
+    objective, bounds = np.eye(1, events.options + 1, events.options)[0], [(0, np.inf)]
     for _ in range(2):
         answer = linprog(objective, limits, room, routed, np.ones(len(routed)), bounds)
         if not answer.success:

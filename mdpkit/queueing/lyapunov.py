@@ -19,6 +19,8 @@ from mdpkit.queueing.stencil import Edge, toll_at
 SAFETY = 1e-10
 # As the backlogs come to fill the region, the toll grows without limit.
 FULLEST = 0.95
+# The toll must also stay above the finite model's values at the edge, which takes this margin.
+BOOST = 3.0
 
 
 class Drift(NamedTuple):
@@ -103,14 +105,16 @@ def rule_alone(events: Events, drift: Drift) -> Toll:
     return _quadratic(events, drift, np.zeros(events.classes), 0.0)
 
 
-def toll_for(events: Events, region: Region, decay: float, level: float) -> Toll | None:
+def toll_for(
+    events: Events, region: Region, decay: float, level: float, boost: float = BOOST
+) -> Toll | None:
     """The cheapest toll on hand whose ceiling is about `level`; None if the region is too small."""
     tolls, reach = [], region.reach()
     complete = (np.array(region.limits) == events.capacity)[events.finite].all()
     drift = best_drift(events, 1 / reach) if complete else None
-    if drift is not None and (filled := drift.backlog @ (1 / reach)) <= FULLEST:
+    if drift is not None and (filled := float(drift.backlog @ (1 / reach))) <= FULLEST:
         # Outside the region, sum of x_j / reach_j >= 1, so `steep` comes off the ceiling.
-        steep = max(rule_alone(events, drift).ceiling - level, level) / (1 - filled)
+        steep = max(rule_alone(events, drift).ceiling - level, level) * max(1 / (1 - filled), boost)
         tolls.append(_quadratic(events, drift, steep / reach, steep))
     if decay:
         tolls.append(_linear(events, decay, level))

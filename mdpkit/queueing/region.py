@@ -162,7 +162,9 @@ class Region:
 
 
 def _number(value: Any, what: str, whole: bool) -> float:
-    valid = isinstance(value, Real) and not isinstance(value, bool) and 0 <= value <= LARGEST_CAP
+    valid = (
+        isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= LARGEST_CAP
+    )
     if not valid or (whole and value % 1):
         kind = "whole number" if whole else "number"
         raise ModelError(f"{what}: {value!r} is not a {kind} from 0 to {LARGEST_CAP:,}.")

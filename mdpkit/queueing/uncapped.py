@@ -70,6 +70,7 @@ class Search:
         self.history: list[Progress] = []
         self.backups = self.krylov_steps = 0
         self.untried = [] if self.decay else debt.debts(self.events)
+        self.boost = lyapunov.BOOST
         self.debt: debt.Debt | None = None
         drift = lyapunov.best_drift(self.events, self.events.holding)
         self.planner = Planner(self.events, drift, settings)
@@ -173,13 +174,15 @@ class Search:
 
     def _solve_above(self, below: Side) -> Side | None:
         region, scale = below.operator.region, self.decay or 1.0
-        toll = lyapunov.toll_for(self.events, region, self.decay, self.lower * scale)
+        toll = lyapunov.toll_for(self.events, region, self.decay, self.lower * scale, self.boost)
         if toll is None:
             return None
         operator, run = self._iterate(region, toll.edge, below.run.certificate.h)
         overshoot = lyapunov.overshoot(self.events, region, toll.edge, run.certificate.h)
         outside = (toll.ceiling + operator.clock * overshoot) / scale * (1 + 8 * EPS)
         side = Side(operator, run, max(run.certificate.upper, outside))
+        if outside > run.certificate.upper * (1 + self.tol):
+            self.boost *= lyapunov.BOOST
         self._offer(side, toll.rule)
         return side
 

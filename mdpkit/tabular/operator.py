@@ -24,16 +24,22 @@ class MatrixOperator(Operator):
         # Blocks of equal work, since states may differ widely in their rows.
         work = split(matrix.nnz, matrix.nnz)
         self.blocks = np.searchsorted(matrix.indptr[mdp.offsets], work).tolist()
+        # Each state's best row at the last h, and by how much at least it led the others.
+        self._last, self._rows = np.zeros(self.size), mdp.offsets[:-1].astype(np.int32)
+        self._leads = np.zeros(self.size)
 
     def backup(self, h: Floats) -> Backup:
-        matrix = self.mdp.transitions
-        residual, rows = np.empty(self.size), np.empty(self.size, np.int32)
+        matrix, residual, change = self.mdp.transitions, np.empty(self.size), h - self._last
+        # A change in h moves any two rows' values apart by at most its span.
+        top, bottom = float(change.max()), float(change.min())
+        moved = (top - bottom) * (1 + 1e-6) + 4 * EPS * max(top, -bottom)
+        self._last, self._rows = h.copy(), self._rows.copy()
         blocks = run_blocks(
             _backup, self.blocks, self.mdp.offsets, matrix.indptr.view(np.uint32),
             matrix.indices.view(np.uint32), matrix.data, self.costs, self.discount,
-            h, float(h.min()), float(h.max()), residual, rows,
+            h, float(h.min()), float(h.max()), moved, residual, self._rows, self._leads,
         )  # fmt: skip
-        return Backup.of_blocks(residual, rows, blocks)
+        return Backup.of_blocks(residual, self._rows, blocks)
 
     def chain(self, actions: Array) -> Chain:
         return Chain.from_rows(self.mdp.transitions, actions, self.discount)
@@ -57,38 +63,41 @@ class MatrixOperator(Operator):
 @kernel()
 def _backup(
     lo: int, hi: int, offsets: Array, indptr: Array, indices: Array, data: Floats, costs: Floats,
-    discount: float, h: Floats, least: float, most: float, residual: Floats, chosen: Array,
+    discount: float, h: Floats, least: float, most: float, moved: float,
+    residual: Floats, chosen: Array, leads: Floats,
 ) -> tuple[float, float, float, float]:  # fmt: skip
+    """Reads only the rows that could be best. `chosen` and `leads` come in from the last backup."""
     low, high, rounding, scale = np.inf, -np.inf, 0.0, 0.0
     for i in range(np.uint64(lo), np.uint64(hi)):
-        chosen[i], price = offsets[i], np.inf
-        for row in range(np.uint64(offsets[i]), np.uint64(offsets[i + np.uint64(1)])):
-            chosen[i], price = row if costs[row] < price else chosen[i], min(price, costs[row])
-    for i in range(np.uint64(lo), np.uint64(hi)):
-        ahead = chosen[min(np.int64(i) + 6, hi - 1)]
-        prefetch_row(indices, data, indptr[ahead])
-        here, cheapest = h[i], np.uint64(chosen[i])
+        leads[i] = leads[i] * (1 - 2 * EPS) - moved
+        prefetch_row(indices, data, indptr[chosen[min(int(np.int64(i)) + 8, hi - 1)]])
+        here, favourite = h[i], np.uint64(chosen[i])
         first, last = np.uint64(offsets[i]), np.uint64(offsets[i + np.uint64(1)])
-        # No row's future is better than this, so a dear row need not be read at all.
-        brightest = discount * (least - here) * (1 + 1e-6)
-        best, best_row, best_error, floor = np.inf, cheapest, 0.0, np.inf
+        if leads[i] > 0:
+            first, last = favourite, favourite + np.uint64(1)
+        brightest = discount * (least - here) * (1 + 1e-6)  # no row's future is better
+        best, best_row, best_error, floor, runner_up = np.inf, favourite, 0.0, np.inf, np.inf
         for turn in range(first, last):
-            row = cheapest if turn == first else first if turn == cheapest else turn
-            if costs[row] + brightest - EPS * abs(costs[row]) > best:
+            row = favourite if turn == first else first if turn == favourite else turn
+            hope = costs[row] + brightest - EPS * abs(costs[row])
+            if hope > best:
+                runner_up = min(runner_up, hope)
                 continue
             begin, end = indptr[row], indptr[row + np.uint64(1)]
             drift = size = 0.0
-            if most > least:
-                for k in range(begin, end):
-                    term = data[k] * (h[indices[k]] - here)
-                    drift += term
-                    size += abs(term)
+            for k in range(begin, end if most > least else begin):
+                term = data[k] * (h[indices[k]] - here)
+                drift += term
+                size += abs(term)
             value = costs[row] + discount * drift
             # The row's own rescaling is allowed for as well as this sum.
             error = (np.int64(end - begin) + 4) * EPS * (abs(costs[row]) + size)
             floor = min(floor, value - error)
+            runner_up = min(runner_up, best - best_error if value < best else value - error)
             if value < best:
                 best, best_row, best_error = value, row, error
+        if not leads[i] > 0:
+            leads[i] = runner_up - (best + 2 * best_error)
         fade = (1.0 - discount) * here
         margin = 4 * EPS * abs(fade)
         residual[i], chosen[i] = best - fade, best_row
