@@ -1,0 +1,35 @@
+"""The manual's examples run, page by page."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import mdpkit as mk
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(f"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples(page, tmp_path, monkeypatch):
+    code = "\n".join(blocks(page, "python"))
+    for optional in {"torch", "stable_baselines3", "sb3_contrib"} & set(re.findall(r"\w+", code)):
+        pytest.importorskip(optional)
+    monkeypatch.chdir(tmp_path)
+    exec(compile(code, page, "exec"), {"__name__": "example"})
+
+
+def test_the_example_network_file(tmp_path):
+    (tmp_path / "net.toml").write_text(*blocks(ROOT / "docs" / "networks.md", "toml"))
+    assert mk.load(tmp_path / "net.toml").classes == ("fast", "slow")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
