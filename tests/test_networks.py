@@ -16,7 +16,7 @@ import mdpkit as mk
 from mdpkit.core.settings import METHODS
 from mdpkit.queueing.choice import best_actions
 from mdpkit.queueing.operator import NetworkOperator
-from mdpkit.queueing.policy import MaxWeight
+from mdpkit.queueing.policy import MaxPressure
 
 seeds = st.integers(0, 10**6)
 
@@ -178,7 +178,7 @@ def test_a_policy_beyond_its_cap_has_negative_drift():
 
 def test_multigrid_steps_hardly_grow_with_the_cap():
     net = mk.load("criss-cross-bh")
-    rule = MaxWeight.by_cost(net.events)
+    rule = MaxPressure.by_cost(net.events)
     small, large = (mk.evaluate(net, rule, cap=cap).krylov_steps for cap in (20, 70))
     assert large <= 2 * small and large <= 70
     assert mk.solve(net, cap=80).krylov_steps <= 90

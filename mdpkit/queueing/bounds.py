@@ -10,7 +10,7 @@ from mdpkit.queueing.alp import fit_basis
 from mdpkit.queueing.basis import Basis, BasisPolicy
 from mdpkit.queueing.events import Events
 from mdpkit.queueing.operator import NetworkOperator, decay_of
-from mdpkit.queueing.policy import GreedyPolicy, MaxWeight
+from mdpkit.queueing.policy import GreedyPolicy, MaxPressure
 from mdpkit.queueing.quadratic import fit_quadratic
 from mdpkit.queueing.region import Region
 from mdpkit.queueing.relaxation import Relaxation
@@ -53,7 +53,7 @@ def _unlimited(events: Events, method: str, settings: BoundSettings) -> tuple[fl
             basis = fit.basis.among(relaxed.kept, events.classes)
             weights = fit.weights * relaxed.cost / relaxed.rate
             return fit.value * relaxed.cost, BasisPolicy(events, basis, weights)
-    return value, MaxWeight(events, square, linear)
+    return value, MaxPressure(events, square, linear)
 
 
 def _finite(

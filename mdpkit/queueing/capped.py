@@ -14,7 +14,7 @@ from mdpkit.exact.iteration import Run, iterate
 from mdpkit.exact.operator import Operator
 from mdpkit.queueing.events import Events
 from mdpkit.queueing.operator import NetworkOperator, decay_of
-from mdpkit.queueing.policy import MaxWeight, NetworkPolicy, RegionPolicy, check_effort
+from mdpkit.queueing.policy import MaxPressure, NetworkPolicy, RegionPolicy, check_effort
 from mdpkit.queueing.region import Region
 from mdpkit.queueing.sizing import check_fits, solving_bytes
 
@@ -27,7 +27,7 @@ def solve_capped(
     check_fits(region, partial(solving_bytes, events), settings.memory())
     operator = NetworkOperator(events, region, decay_of(criterion))
     run = iterate(operator, settings, Start())
-    outside, ignored = MaxWeight.by_cost(events), np.zeros(events.classes, bool)
+    outside, ignored = MaxPressure.by_cost(events), np.zeros(events.classes, bool)
     policy = RegionPolicy(events, region, run.certificate.actions, outside, ignored)
     return _solution(run, operator, events, region, criterion, policy)
 

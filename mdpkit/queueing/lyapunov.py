@@ -11,7 +11,7 @@ import numpy as np
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.threads import kernel, run_blocks, split
 from mdpkit.queueing.events import Events
-from mdpkit.queueing.policy import MaxWeight
+from mdpkit.queueing.policy import MaxPressure
 from mdpkit.queueing.region import Index, Region, find_line
 from mdpkit.queueing.stencil import Edge, toll_at
 
@@ -36,7 +36,7 @@ class Drift(NamedTuple):
 class Toll(NamedTuple):
     edge: Edge
     ceiling: float
-    rule: MaxWeight
+    rule: MaxPressure
 
 
 def best_drift(events: Events, weights: Floats) -> Drift | None:
@@ -136,7 +136,7 @@ def _quadratic(events: Events, drift: Drift, extra: Floats, saved: float) -> Tol
     finite = events.holding[events.finite] @ events.capacity[events.finite]
     ceiling = (slopes @ drift.backlog + finite + _loss_rate(events)) * (1 + SAFETY) - saved
     edge = Edge.restarting(np.diag(weights), weights, 0.0)
-    return Toll(edge, float(ceiling), MaxWeight(events, edge.square, edge.linear))
+    return Toll(edge, float(ceiling), MaxPressure(events, edge.square, edge.linear))
 
 
 def _linear(events: Events, decay: float, level: float) -> Toll:
@@ -149,8 +149,8 @@ def _linear(events: Events, decay: float, level: float) -> Toll:
     edge = Edge.restarting(
         np.zeros((events.classes,) * 2), price * kept, (growth - ceiling) / decay
     )
-    rule = MaxWeight.by_cost(events)
-    return Toll(edge, float(ceiling), MaxWeight(events, rule.square * kept, rule.linear))
+    rule = MaxPressure.by_cost(events)
+    return Toll(edge, float(ceiling), MaxPressure(events, rule.square * kept, rule.linear))
 
 
 def _loss_rate(events: Events) -> float:

@@ -8,13 +8,13 @@ from mdpkit.core.arrays import Array
 from mdpkit.core.errors import ModelError
 from mdpkit.queueing.basis import POWERS, Basis, BasisPolicy
 from mdpkit.queueing.events import Events
-from mdpkit.queueing.policy import MaxWeight, NetworkPolicy, RegionPolicy
+from mdpkit.queueing.policy import MaxPressure, NetworkPolicy, RegionPolicy
 from mdpkit.queueing.region import Region
 
 
 def pack(policy: Any) -> tuple[str, dict[str, Array]]:
-    if isinstance(policy, MaxWeight):
-        return "max-weight", {"square": policy.square, "linear": policy.linear}
+    if isinstance(policy, MaxPressure):
+        return "quadratic", {"square": policy.square, "linear": policy.linear}
     if isinstance(policy, BasisPolicy):
         basis = policy.basis
         return "basis", {"bends": basis.bends, "terms": basis.terms, "weights": policy.weights}
@@ -36,8 +36,8 @@ def unpack(events: Events, kind: str, arrays: dict[str, Array]) -> NetworkPolicy
     if kind == "basis":
         return _basis_policy(events, arrays)
     square = arrays["square"].astype(np.float64).reshape(events.classes, events.classes)
-    outside = MaxWeight(events, square, arrays["linear"].astype(np.float64).reshape(events.classes))
-    if kind == "max-weight":
+    outside = MaxPressure(events, square, arrays["linear"].astype(np.float64).reshape(events.classes))
+    if kind == "quadratic":
         return outside
     limits, weights = (
         arrays[key].astype(int).reshape(events.classes) for key in ("limits", "weights")

@@ -51,7 +51,7 @@ class GreedyPolicy(NetworkPolicy):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MaxWeight(GreedyPolicy):
+class MaxPressure(GreedyPolicy):
     """Greedy for V(x) = x' square x + linear . x. With a positive diagonal `square` and
     unlimited buffers, it is stable whenever any policy is."""
 
@@ -60,7 +60,7 @@ class MaxWeight(GreedyPolicy):
     linear: Floats
 
     @classmethod
-    def by_cost(cls, events: Events) -> "MaxWeight":
+    def by_cost(cls, events: Events) -> "MaxPressure":
         """Weighted by the holding costs; a class that costs nothing counts as the cheapest."""
         costly = events.holding[events.holding > 0]
         weights = np.maximum(events.holding, costly.min() if costly.size else 1.0)
@@ -70,7 +70,7 @@ class MaxWeight(GreedyPolicy):
         return ((states @ self.square + self.linear) * states).sum(axis=1)
 
     def __repr__(self) -> str:
-        return "MaxWeight()"
+        return "MaxPressure()"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +80,7 @@ class RegionPolicy(NetworkPolicy):
     events: Events
     region: Region
     table: Array  # [states, decisions]
-    outside: MaxWeight
+    outside: MaxPressure
     ignored: Array  # [classes]: those that the table takes to be empty, and so never serves
 
     def act(self, states: Array, rng: np.random.Generator | None = None) -> Array:
@@ -92,7 +92,7 @@ class RegionPolicy(NetworkPolicy):
         return actions
 
     def __repr__(self) -> str:
-        return f"RegionPolicy(a table under {self.region.as_cap()}, MaxWeight beyond)"
+        return f"RegionPolicy(a table under {self.region.as_cap()}, MaxPressure beyond)"
 
 
 def describe(decisions: tuple[Decision, ...], action: Array) -> dict[str, str]:

@@ -18,7 +18,7 @@ def solving_bytes(events: Events, region: Region, evaluating: bool = False) -> f
     if region.size * max(width, 1) > MAX_ENTRIES:
         return math.inf
     per_line = (4 * events.classes + 24) / (region.limits[-1] / events.classes + 1)
-    per_state = 110 + 15 * width + 12 * most_steps(region.size) + 6 * events.decisions + per_line
+    per_state = 140 + 15 * width + 12 * most_steps(region.size) + 6 * events.decisions + per_line
     return region.size * (per_state + 8 * events.options * evaluating)
 
 

@@ -20,7 +20,7 @@ from mdpkit.queueing import debt, lyapunov
 from mdpkit.queueing.events import Events
 from mdpkit.queueing.operator import NetworkOperator, decay_of
 from mdpkit.queueing.planning import Planner
-from mdpkit.queueing.policy import MaxWeight, NetworkPolicy, RegionPolicy
+from mdpkit.queueing.policy import MaxPressure, NetworkPolicy, RegionPolicy
 from mdpkit.queueing.region import Region
 from mdpkit.queueing.scaling import stretch
 from mdpkit.queueing.sizing import largest_fitting
@@ -120,7 +120,7 @@ class Search:
             low = self.below.run.certificate
             numbers = self.below.operator.region.locate(region.states())
             floor = np.where(numbers < 0, 0.0, low.h[numbers] + low.offsets[0])
-        policy = self.policy or self._table_policy(side, MaxWeight.by_cost(self.real))
+        policy = self.policy or self._table_policy(side, MaxPressure.by_cost(self.real))
         value = (self.lower + self.upper) / 2 if self.upper < math.inf else self.lower
         scope = f"the uncapped network (through {region.size:,} states)"
         return Solution(
@@ -169,7 +169,7 @@ class Search:
             self.below = side
         shape = self.planner.shape
         if not (shape.unlimited.any() or shape.unfilled.any()):  # nothing was cut off
-            self._offer(replace(side, bound=run.certificate.upper), MaxWeight.by_cost(self.real))
+            self._offer(replace(side, bound=run.certificate.upper), MaxPressure.by_cost(self.real))
         return side
 
     def _solve_above(self, below: Side) -> Side | None:
@@ -186,12 +186,12 @@ class Search:
         self._offer(side, toll.rule)
         return side
 
-    def _offer(self, side: Side, rule: MaxWeight) -> None:
+    def _offer(self, side: Side, rule: MaxPressure) -> None:
         if side.bound < self.upper:
             self.above, self.upper = side, side.bound
             self.policy = self._table_policy(side, rule)
 
-    def _table_policy(self, side: Side, rule: MaxWeight) -> RegionPolicy:
+    def _table_policy(self, side: Side, rule: MaxPressure) -> RegionPolicy:
         table, outside = side.run.certificate.actions, replace(rule, events=self.real)
         return RegionPolicy(self.real, side.operator.region, table, outside, self.real.free)
 
