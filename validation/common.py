@@ -26,7 +26,7 @@ def command(*arguments, **environment):
     process = subprocess.Popen(
         [sys.executable, "-m", "mdpkit", *map(str, arguments)],
         stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
+        stderr=None if "--verbose" in sys.argv else subprocess.DEVNULL,
         env=os.environ | environment,
         text=True,
     )
