@@ -152,10 +152,10 @@ def test_debts_raise_the_lower_bound_but_never_above_the_optimum(name):
 
 
 @given(load=st.floats(0.2, 0.95), cap=st.integers(0, 30))
-def test_a_debt_keeps_half_of_a_single_queues_cost_under_any_cap(load, cap):
+def test_a_debt_keeps_a_third_of_a_single_queues_cost_under_any_cap(load, cap):
     net, truth = single_queue(load), load / (1 - load)
     operator = NetworkOperator(net.events, net.region(cap), 0.0, debts(net.events)[0].edge(0.0))
-    assert 0.4999 * truth <= iterate(operator, Settings(), Start()).certificate.lower <= truth
+    assert truth / 3 <= iterate(operator, Settings(), Start()).certificate.lower <= truth
 
 
 def test_a_class_that_costs_nothing_is_never_served():

@@ -17,6 +17,10 @@ from mdpkit.queueing.stencil import Edge
 # Covers the rounding in the workloads, which solve a small linear system.
 SAFETY = 1e-7
 MOST_SERVERS = 3
+# The share of the greatest sound theta. Near 1, idling for the refund is almost as good as
+# working, and the finite model becomes very slow to solve.
+STRENGTH = 0.7
+LEVEL = 0.62  # the least cost of holding a workload at the level, as a share of the optimum
 
 
 class Debt(NamedTuple):
@@ -24,15 +28,13 @@ class Debt(NamedTuple):
     work: Floats  # sqrt(theta) times the work that a job of each class holds for the server
     speed: float  # sqrt(theta)
     price: float  # the least holding cost of a unit of `work`
-    variance: float  # the rate at which arrivals alone raise q
 
-    def edge(self, ceiling: float) -> Edge:
-        """The lowest level that lets the bound reach `ceiling`. Any level is sound.
+    def edge(self, optimum: float) -> Edge:
+        """With a level that suits an optimum of about this size. Any level is sound.
 
-        The finite model can stay at the edge with the server idle, living on refunds, for
-        about price * level + variance; and the higher the level, the less a drop pays.
+        A higher one makes drops pay less, and a lower one refunds more of the real idling.
         """
-        level = max(ceiling - self.variance, 0.0) / self.price
+        level = LEVEL * optimum / self.price
         plain = Edge.dropping(len(self.work))
         return plain._replace(work=self.work, level=level, speed=self.speed, idle=self.idle)
 
@@ -51,10 +53,7 @@ def debts(events: Events) -> list[Debt]:
         load = float(work[kept] @ net[:, -1])
         if 0 < load < 1 - 1e-6:
             densest = (work[kept] / events.holding[kept]).max()
-            speed = ((1 - SAFETY) / (2 * (1 - load) * densest)) ** 0.5
-            variance = float((speed * work[kept]) ** 2 @ net[:, -1])
-            debt = Debt(
-                int(events.first[server]), speed * work, speed, 1 / (speed * densest), variance
-            )
+            speed = (STRENGTH / (2 * (1 - load) * densest)) ** 0.5
+            debt = Debt(int(events.first[server]), speed * work, speed, 1 / (speed * densest))
             found.append((load, debt))
     return [debt for _, debt in sorted(found, key=lambda pair: -pair[0])[:MOST_SERVERS]]

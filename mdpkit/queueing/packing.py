@@ -36,7 +36,9 @@ def unpack(events: Events, kind: str, arrays: dict[str, Array]) -> NetworkPolicy
     if kind == "basis":
         return _basis_policy(events, arrays)
     square = arrays["square"].astype(np.float64).reshape(events.classes, events.classes)
-    outside = MaxPressure(events, square, arrays["linear"].astype(np.float64).reshape(events.classes))
+    outside = MaxPressure(
+        events, square, arrays["linear"].astype(np.float64).reshape(events.classes)
+    )
     if kind == "quadratic":
         return outside
     limits, weights = (

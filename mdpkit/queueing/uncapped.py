@@ -29,7 +29,6 @@ from mdpkit.queueing.stencil import Edge
 TOLERANCE = 1e-4
 # Debts are tried on a region of this size, and used while a toll needs this many times more.
 TRIAL_STATES, FAR = 150_000, 10
-HEADROOM = 1.14  # how far above the present lower bound a debt lets the next one rise
 # From here on, the quadratic bound may beat any region that fits, and is worth its second.
 MANY_CLASSES = 7
 NO_UPPER_PROOF = (
@@ -144,14 +143,14 @@ class Search:
             return None
         if self.untried:
             self._try_debts(largest_fitting(region, lambda trial: trial.size, TRIAL_STATES))
-        return self.debt and self.debt.edge(HEADROOM * self.lower)
+        return self.debt and self.debt.edge(self.lower)
 
     def _try_debts(self, region: Region) -> None:
         """Keep the debt that beats plain drops by most on this region, if any does."""
         plain = self._iterate(region, None, None)[1].certificate
         best, candidates, self.untried = plain.lower, self.untried, []
         for candidate in candidates:
-            run = self._iterate(region, candidate.edge(HEADROOM**2.5 * plain.lower), plain.h)[1]
+            run = self._iterate(region, candidate.edge(self.lower), None)[1]
             if run.failure == INTERRUPTED:
                 raise KeyboardInterrupt
             if run.certificate.lower > best:
