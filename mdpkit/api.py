@@ -1,7 +1,8 @@
 """The public verbs."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,19 @@ from mdpkit import gallery
 from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Average, Criterion
 from mdpkit.core.errors import ModelError
+from mdpkit.core.estimate import Estimate
 from mdpkit.core.mdp import MDP
+from mdpkit.core.plan import Plan
 from mdpkit.core.protocols import Model
 from mdpkit.core.results import Progress, Solution
 from mdpkit.core.settings import Settings
 from mdpkit.formats.network_file import read_network
 from mdpkit.queueing.network import Network
+from mdpkit.queueing.operator import decay_of
 from mdpkit.storage.atomic import PathLike
 from mdpkit.storage.policies import read_policy, write_policy
+from mdpkit.verification import verify as verifier
+from mdpkit.verification.report import Comparison, Report
 
 ModelLike = Model | MDP | PathLike
 
@@ -61,7 +67,9 @@ def solve(
     Raises `NotConverged`, which carries the best bracket so far, if it misses the tolerance.
     """
     settings = Settings(tol, method, seconds, gigabytes, max_iterations, progress)
-    return _model(model).solve(_criterion(criterion), settings, cap)
+    model = _model(model)
+    solution = model.solve(_criterion(criterion), settings, cap)
+    return solution if cap is not None else replace(solution, model=model)
 
 
 def evaluate(
@@ -71,9 +79,87 @@ def evaluate(
     *,
     cap: Any = None,
     **settings: Any,
-) -> Solution:
-    """One policy's value, inside a proved bracket. The settings are those of `solve`."""
-    return _model(model).evaluate(policy, _criterion(criterion), Settings(**settings), cap)
+) -> Solution | Estimate:
+    """One policy's value. The settings are those of `solve`.
+
+    On a finite or capped model it is a `Solution`, with a proved bracket. On a network with
+    unlimited queues it is an `Estimate`, which names its evidence, and is infinite if unstable.
+    """
+    model = _model(model)
+    return model.evaluate(_policy(model, policy), _criterion(criterion), Settings(**settings), cap)
+
+
+def verify(
+    model: ModelLike,
+    policy: Any,
+    criterion: Criterion | None = None,
+    *,
+    max_gap: float = 0.01,
+    seconds: float | None = None,
+    optimum: Solution | None = None,
+    **simulation: Any,
+) -> Report:
+    """How far a policy is from optimal, a verdict, and the states to blame.
+
+    policy: a saved policy's path, a rule's name, a table, a `QTable`, a function, a torch
+        module, a Stable-Baselines3 model or an `Agent`.
+    max_gap: the largest gap that passes, as a fraction of the optimum.
+    seconds: about the longest to take, by default 120.
+    optimum: an earlier result of `solve` on this model, to save finding it again.
+    simulation: the options of `simulate`, used where exact evaluation does not fit.
+    """
+    model, plan = _model(model), Plan(**simulation)
+    return verifier.verify(
+        model, _policy(model, policy), _criterion(criterion), max_gap, seconds, plan, optimum
+    )
+
+
+def compare(
+    model: ModelLike,
+    policies: Mapping[str, Any] | Sequence[Any],
+    criterion: Criterion | None = None,
+    *,
+    max_gap: float = 0.01,
+    seconds: float | None = None,
+    optimum: Solution | None = None,
+    **simulation: Any,
+) -> Comparison:
+    """Several policies in one table. The options are those of `verify`, and hold for each."""
+    model, plan = _model(model), Plan(**simulation)
+    if not isinstance(policies, Mapping):
+        named = (str, os.PathLike)
+        policies = {
+            str(p) if isinstance(p, named) else f"policy {k + 1}": p for k, p in enumerate(policies)
+        }
+    ready = {name: _policy(model, policy) for name, policy in policies.items()}
+    return verifier.compare(model, ready, _criterion(criterion), max_gap, seconds, plan, optimum)
+
+
+def simulate(
+    network: ModelLike, policy: Any, criterion: Criterion | None = None, **options: Any
+) -> Estimate:
+    """A policy's cost on a network, with a 95% interval.
+
+    seed, paths: by default 0, and 256 independent paths.
+    steps: for each path; the result then depends on the seed alone. Without it, the run goes on
+        until the half-width is `precision` (0.002) times the value, or for `seconds` (30).
+    interval: "batch-means" or "regenerative".
+    control_variate: average c + A V in place of c, with V fitted on a pilot run.
+    common: give every policy the same arrivals and service chances for one seed; slower.
+    """
+    from mdpkit.queueing.simulate import simulate
+
+    if not isinstance(network := _model(network), Network):
+        raise ModelError("model: simulate takes a network. A finite MDP is evaluated exactly.")
+    ready, decay = network.policy(_policy(network, policy)), decay_of(_criterion(criterion))
+    return simulate(network.events, ready, decay, Plan(**options))
+
+
+def environment(model: ModelLike, copies: int | None = None, max_steps: int | None = 1000) -> Any:
+    """The model as a Gymnasium environment, or with `copies` as a vectorized one."""
+    from mdpkit.environments import make
+
+    return make(model if isinstance(model, MDP) else _model(model), copies, max_steps)
 
 
 def bound(
@@ -117,6 +203,15 @@ def _model(model: ModelLike) -> Model:
     if not isinstance(model, Model):
         raise ModelError(f"model: a {type(model).__name__} is not an MDP, a Network or a name.")
     return model
+
+
+def _policy(model: Model, policy: Any) -> Any:
+    """A path is read; anything else is left to the model."""
+    if isinstance(policy, os.PathLike) or (
+        isinstance(policy, str) and os.path.isfile(os.path.expanduser(policy))
+    ):
+        return read_policy(model, policy)
+    return policy
 
 
 def _criterion(criterion: Criterion | None) -> Criterion:

@@ -100,3 +100,23 @@ def test_an_uncapped_solve_with_its_plot(run, tmp_path):
     assert status == 0 and answer["lower"] <= 11.321767 <= answer["upper"]
     assert "<svg" in (tmp_path / "b.svg").read_text()
     assert mk.load_policy("n-queue", "p")([10**6, 0]).tolist() == [1, 1]
+
+
+def test_verify_sets_the_exit_status(run, tmp_path):
+    status, out, _ = run("verify series-fast-first c-mu --json --report r.html")
+    answer = json.loads(out)
+    assert (status, answer["verdict"]) == (1, "fail")
+    assert answer["gap"] == pytest.approx(10 / 9.307468 - 1, abs=1e-3)
+    assert "Where it loses" in (tmp_path / "r.html").read_text()
+    assert run("verify series-fast-first c-mu --max-gap 0.1")[0] == 0
+    assert run("verify series-fast-first missing.policy")[0] == 2
+
+
+def test_an_unstable_policy_has_a_null_value(run):
+    status, out, _ = run("verify rybko-stolyar-light priority:q2,q4,q1,q3 --json")
+    assert status == 1 and json.loads(out).items() >= {"value": None, "verdict": "unstable"}.items()
+
+
+def test_compare(run):
+    status, out, _ = run("compare n-queue c-mu max-pressure threshold:q1=3")
+    assert status == 0 and len(out.splitlines()) == 4

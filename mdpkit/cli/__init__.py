@@ -6,7 +6,7 @@ import sys
 import typer
 
 from mdpkit import __version__
-from mdpkit.cli import bound, gallery, solve
+from mdpkit.cli import bound, gallery, solve, verify
 from mdpkit.cli.output import BAD_INPUT, NOT_CONVERGED, note
 from mdpkit.core.errors import MDPKitError, ModelError
 
@@ -16,7 +16,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (solve.solve, bound.bound, gallery.models, gallery.show):
+for command in (
+    solve.solve,
+    bound.bound,
+    verify.verify,
+    verify.compare,
+    gallery.models,
+    gallery.show,
+):
     app.command()(command)
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from mdpkit.core.results import Progress, bracket_text
+from mdpkit.core.results import Progress, bracket_text, table_text
 
 FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
 # A solve shorter than this shows no progress; a log gets a line this often.
@@ -40,10 +40,7 @@ def say_json(answer: Any) -> None:
 
 
 def say_table(rows: Iterable[Sequence[str]]) -> None:
-    rows = list(rows)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    say(table_text(rows))
 
 
 class ProgressLine:

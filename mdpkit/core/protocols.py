@@ -7,6 +7,8 @@ import numpy as np
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Criterion
+from mdpkit.core.estimate import Estimate, Losses
+from mdpkit.core.plan import Plan
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
 
@@ -34,9 +36,26 @@ class Model(Protocol):
 
     def evaluate(
         self, policy: Any, criterion: Criterion, settings: Settings, cap: Any
-    ) -> Solution: ...
+    ) -> Solution | Estimate: ...
 
     def bound(self, criterion: Criterion, settings: BoundSettings) -> Bound: ...
+
+    @property
+    def maximize(self) -> bool: ...
+
+    def policy(self, policy: Any) -> Any:
+        """Whatever a user holds, checked, in the form that the methods below take."""
+
+    def argmax(self, policy: Any) -> Any:
+        """The version that takes its likeliest actions; None if that is the policy itself."""
+
+    def assess(self, policy: Any, criterion: Criterion, settings: Settings, plan: Plan) -> Estimate:
+        """The policy's value on the whole model, by the strongest evidence that is affordable."""
+
+    def explain(
+        self, policy: Any, criterion: Criterion, estimate: Estimate, settings: Settings
+    ) -> tuple[Losses | None, float | None]:
+        """Where the policy loses, and a proved cost if `estimate` is not one already."""
 
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
         """A policy's kind and arrays, for saving."""

@@ -1,6 +1,7 @@
 """What the verbs return."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cached_property
@@ -52,6 +53,8 @@ class Solution:
     details: Details
     cap: Any = None  # the truncation that the arrays cover, on a network
     floor: Floats | None = None  # each state's lower bound, where another model proves it
+    # The model whose optimum this is; None for a policy's value, or under a cap.
+    model: Any = None
 
     @property
     def states(self) -> int:
@@ -101,6 +104,12 @@ class Solution:
             f"Solution({self.criterion} {self.value:.8g}, proved in "
             f"{bracket_text(self.lower, self.upper)} on {self.scope})"
         )
+
+
+def table_text(rows: Iterable[Sequence[str]]) -> str:
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def bound_text(bound: float, upward: bool, digits: int = 9) -> str:

@@ -23,6 +23,10 @@ class Start(NamedTuple):
     states: Array = np.zeros(1, np.int64)
     weights: Floats = np.ones(1)
 
+    @classmethod
+    def of(cls, distribution: Floats) -> "Start":
+        return cls(support := np.flatnonzero(distribution), distribution[support])
+
     def dense(self, size: int) -> Floats:
         return np.bincount(self.states, self.weights, size).astype(np.float64)
 

@@ -33,6 +33,12 @@ class Run:
     krylov_steps: int
     failure: str | None
 
+    def uninterrupted(self) -> "Run":
+        """For a caller with no partial result to show: Ctrl-C goes on its way."""
+        if self.failure == INTERRUPTED:
+            raise KeyboardInterrupt
+        return self
+
     def solution(
         self, criterion: Criterion, scope: str, policy: Any, details: Details, **more: Any
     ) -> Solution:

@@ -1,5 +1,7 @@
 """Where a chain spends its time: in the long run, or under a discount."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mdpkit.core.arrays import Floats
@@ -14,14 +16,19 @@ MOST_ROUNDS = 60
 
 
 def occupation(
-    operator: Operator, chain: Chain, start: Floats, decay: float = 0.0, tol: float = 1e-11
+    operator: Operator,
+    chain: Chain,
+    start: Floats,
+    decay: float = 0.0,
+    tol: float = 1e-11,
+    tick: Callable[[], None] = lambda: None,
 ) -> Floats:
     """The distribution y with y (decay + L) = decay * start, to about `tol` in total variation.
 
     With decay 0 it is the stationary law. That is found by following the chain from `start`
     in ever longer implicit steps, so several recurrent classes get their right shares.
     """
-    krylov, balance = KrylovSolver(operator, lambda: None), Smoother(chain, max(decay, 1e-300))
+    krylov, balance = KrylovSolver(operator, tick), Smoother(chain, max(decay, 1e-300))
     reachable = _reachable(chain, start)
     y, shift, grid = start, max(decay, 1e-5 * operator.clock), None
     for _ in range(MOST_ROUNDS):

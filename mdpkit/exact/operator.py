@@ -77,7 +77,7 @@ class FixedOperator(Operator):
         parent: Operator,
         terms: int,
     ) -> None:
-        self.size, self.decay, self.clock = parent.size, parent.decay, parent.clock
+        self.size, self.decay, self.clock = chain.size, parent.decay, parent.clock
         self.fixed, self.costs, self.cost_sizes = chain, costs, cost_sizes
         self.parent, self.terms = parent, terms
 

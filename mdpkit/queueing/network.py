@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,19 +10,24 @@ import numpy as np
 from mdpkit.core.arrays import Array
 from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Average, Criterion
-from mdpkit.core.errors import ModelError
+from mdpkit.core.estimate import Estimate, Losses
 from mdpkit.core.mdp import MDP
+from mdpkit.core.plan import Plan
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
 from mdpkit.queueing import capped, load, packing, uncapped
 from mdpkit.queueing.declaration import Declaration
 from mdpkit.queueing.events import compile_events
+from mdpkit.queueing.operator import decay_of
 from mdpkit.queueing.policy import NetworkPolicy, describe
 from mdpkit.queueing.region import Region
-from mdpkit.queueing.routing import check_ways_out, routing_graph
+from mdpkit.queueing.routing import check_ways_out, flow_order, routing_graph
+from mdpkit.queueing.sources import argmax_policy, network_policy
 
 if TYPE_CHECKING:
     import networkx as nx
+
+    from mdpkit.queueing.assess import Assessor
 
 
 class Network:
@@ -40,6 +45,8 @@ class Network:
     A state lists the queue lengths in the order of `classes`. An action has one entry for
     each of `decisions`.
     """
+
+    maximize = False
 
     def __init__(
         self,
@@ -110,11 +117,34 @@ class Network:
             return uncapped.solve_uncapped(self.events, criterion, settings)
         return capped.solve_capped(self.events, self.region(cap), criterion, settings)
 
-    def evaluate(self, policy: Any, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
-        policy, region = self.policy(policy), self.region(cap)
+    def evaluate(
+        self, policy: Any, criterion: Criterion, settings: Settings, cap: Any
+    ) -> Solution | Estimate:
+        policy = self.policy(policy)
+        if cap is None and not self.events.finite.all():
+            return self.assess(policy, criterion, settings, Plan())
+        region = self.region(cap)
         return capped.evaluate_capped(
             policy, self.events, self.classes, region, criterion, settings
         )
+
+    def assess(self, policy: Any, criterion: Criterion, settings: Settings, plan: Plan) -> Estimate:
+        return self._assessor(policy, criterion).assess(settings, plan)
+
+    def explain(
+        self, policy: Any, criterion: Criterion, estimate: Estimate, settings: Settings
+    ) -> tuple[Losses | None, float | None]:
+        assessor = self._assessor(policy, criterion)
+        region = None if estimate.cap is None else self.region(estimate.cap)
+        losses = assessor.losses(region, self.decisions, settings)
+        if region is None or estimate.evidence == "proved":
+            return losses, None
+        return losses, assessor.proved_with_rule(region, estimate.lower, settings)
+
+    def _assessor(self, policy: Any, criterion: Criterion) -> "Assessor":
+        from mdpkit.queueing.assess import Assessor
+
+        return Assessor(self.events, self.classes, self.policy(policy), decay_of(criterion))
 
     def bound(self, criterion: Criterion, settings: BoundSettings) -> Bound:
         from mdpkit.queueing.bounds import bound_network
@@ -124,15 +154,12 @@ class Network:
         return bound_network(self.events, criterion, settings)
 
     def policy(self, policy: Any) -> NetworkPolicy:
-        """The policy, once it is known to fit this network's states and actions."""
-        if not isinstance(policy, NetworkPolicy):
-            raise ModelError(f"policy: a {type(policy).__name__} is not a policy for a network.")
-        for part in ("first", "needs", "capacity"):
-            if not np.array_equal(getattr(policy.events, part), getattr(self.events, part)):
-                raise ModelError(
-                    "policy: it is for a network with other classes, buffers or servers."
-                )
-        return policy
+        """From a rule's name, a function of the queue lengths, a torch module or an agent."""
+        flow = partial(flow_order, self.graph)
+        return network_policy(self.events, self.classes, self.decisions, flow, policy)
+
+    def argmax(self, policy: Any) -> NetworkPolicy | None:
+        return argmax_policy(self.policy(policy))
 
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
         return packing.pack(self.policy(policy))

@@ -21,6 +21,7 @@ from mdpkit.queueing.stencil import Edge
 
 # A smaller region is solved from nothing sooner than from a sketch.
 SMALLEST_SKETCHED = 4000
+NO_ACTIONS, NO_EFFORT = np.empty((0, 0), np.int16), np.empty((0, 0))
 
 
 def decay_of(criterion: Criterion) -> float:
@@ -56,20 +57,20 @@ class NetworkOperator(Operator):
         return Backup.of_blocks(residual, actions, [(*block, self.cost_scale) for block in blocks])
 
     def chain(self, actions: Array) -> Chain:
-        return self._chain(actions, np.empty((0, 0)), np.empty(0))
+        return self._chain(actions, NO_EFFORT, np.empty(0))
 
-    def edge_rates(self, actions: Array) -> Floats:
+    def edge_rates(self, actions: Array = NO_ACTIONS, effort: Floats = NO_EFFORT) -> Floats:
         """The rate at which each state meets the edge: its cost if only that costs, and 1."""
         nothing, rates = np.zeros(self.events.classes), np.empty(self.size)
         counting = Edge.restarting(np.diag(nothing), nothing, 1.0)
         events = self.events._replace(holding=nothing, loss=nothing)
-        NetworkOperator(events, self.region, 0.0, counting)._chain(actions, np.empty((0, 0)), rates)
+        NetworkOperator(events, self.region, 0.0, counting)._chain(actions, effort, rates)
         return rates
 
     def fixed(self, effort: Floats) -> FixedOperator:
         """The operator of a policy that picks each option with the chance in `effort`."""
-        costs, no_actions = np.empty(self.size), np.empty((0, 0), np.int16)
-        chain = self._chain(no_actions, effort, costs)
+        costs = np.empty(self.size)
+        chain = self._chain(NO_ACTIONS, effort, costs)
         return FixedOperator(chain, costs, costs, self, self.terms)
 
     def cells(self) -> Sequence[Cells]:

@@ -9,15 +9,19 @@ from mdpkit.core.arrays import Array
 from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import ModelError
+from mdpkit.core.estimate import Estimate, Losses
 from mdpkit.core.mdp import MDP
+from mdpkit.core.plan import Plan
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
 from mdpkit.exact.certificate import Start
 from mdpkit.exact.details import ChainDetails
 from mdpkit.exact.iteration import iterate, negated
 from mdpkit.exact.operator import Operator
+from mdpkit.tabular import judging
 from mdpkit.tabular.operator import MatrixOperator
 from mdpkit.tabular.policy import TablePolicy
+from mdpkit.tabular.sources import table_policy
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class TabularModel:
         return self._run(MatrixOperator(self.mdp, criterion), None, criterion, settings, cap)
 
     def evaluate(self, policy: Any, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
-        weights = TablePolicy.of(self.mdp, policy).weights
+        weights = self.policy(policy).weights
         operator = MatrixOperator(self.mdp, criterion).fixed(weights)
         return self._run(operator, policy, criterion, settings, cap)
 
@@ -41,8 +45,31 @@ class TabularModel:
 
         return bound_mdp(self.mdp, criterion, settings)
 
+    @property
+    def maximize(self) -> bool:
+        return self.mdp.maximize
+
+    def policy(self, policy: Any) -> TablePolicy:
+        if isinstance(policy, TablePolicy) and policy.mdp is self.mdp:
+            return policy
+        return replace(table_policy(self.mdp, policy), source=policy)
+
+    def argmax(self, policy: TablePolicy) -> TablePolicy | None:
+        greedy = table_policy(
+            self.mdp, policy if policy.source is None else policy.source, argmax=True
+        )
+        return None if np.array_equal(greedy.weights, policy.weights) else greedy
+
+    def assess(self, policy: Any, criterion: Criterion, settings: Settings, plan: Plan) -> Estimate:
+        return judging.assess(self.policy(policy), criterion, settings)
+
+    def explain(
+        self, policy: Any, criterion: Criterion, estimate: Estimate, settings: Settings
+    ) -> tuple[Losses | None, float | None]:
+        return judging.losses(self.policy(policy), criterion, settings), None
+
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
-        weights = TablePolicy.of(self.mdp, policy).weights
+        weights = self.policy(policy).weights
         if np.count_nonzero(weights) == self.mdp.n_states:
             return "actions", {"actions": self.mdp.actions[weights > 0]}
         return "probabilities", {"weights": weights}
@@ -64,7 +91,7 @@ class TabularModel:
             raise ModelError(f"cap: {cap!r} was given, but an MDP is finite already. Leave it out.")
         if mdp.maximize and (report := settings.progress):
             settings = replace(settings, progress=lambda progress: report(negated(progress)))
-        start = Start(support := np.flatnonzero(mdp.start), mdp.start[support])
+        start = Start.of(mdp.start)
         run = iterate(operator, settings, start)
         rows = run.certificate.actions
         return run.solution(

@@ -18,6 +18,7 @@ class TablePolicy:
 
     mdp: MDP
     weights: Floats
+    source: Any = None  # what the user gave, from which the argmax version is taken
 
     @classmethod
     def of(cls, mdp: MDP, policy: Any) -> "TablePolicy":

@@ -1,0 +1,72 @@
+"""What is known about one policy: its value, and where it loses."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from mdpkit.core.arrays import Floats
+from mdpkit.core.results import bracket_text
+
+Evidence = Literal["proved", "capped", "simulated"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """A policy's value. `lower` and `upper` are bounds only if `evidence` is "proved".
+
+    For "capped" they allow for what the cap still hid once the value had settled, and for
+    "simulated" they are a 95% interval. An unstable policy has an infinite value.
+    """
+
+    value: float
+    lower: float
+    upper: float
+    evidence: Evidence
+    basis: str  # in words, what the value rests on
+    cap: Any = None
+    edge_mass: float | None = None  # the share of the time spent where a job can meet the cap
+    events: int = 0  # simulated, over all paths
+    steps: int = 0  # simulated, on each path
+    paths: Floats | None = field(default=None)  # each path's own mean, for paired comparisons
+
+    @property
+    def unstable(self) -> bool:
+        return math.isinf(self.lower) and self.lower > 0
+
+    def __repr__(self) -> str:
+        if self.unstable:
+            return f"Estimate(unstable: {self.basis})"
+        return (
+            f"Estimate({self.value:.7g}, {self.evidence} in {bracket_text(self.lower, self.upper)})"
+        )
+
+
+class Mistake(NamedTuple):
+    state: str
+    chosen: str
+    best: str
+    weight: float  # the state's stationary share of time, or its discounted occupancy
+    loss: float  # the weight times the excess of the chosen action over the best
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Losses:
+    """A policy's loss, split by state: sum(by_state) + remainder = total, on `scope`.
+
+    The remainder is what lies near the cap, where no state is blamed, and the solvers' tolerance.
+    """
+
+    total: float
+    by_state: Floats
+    weights: Floats
+    worst: tuple[Mistake, ...]
+    scope: str
+    state_names: Any
+
+    @property
+    def remainder(self) -> float:
+        return self.total - float(self.by_state.sum())
+
+    def __repr__(self) -> str:
+        blamed = int((self.by_state > 0).sum())
+        return f"Losses({self.total:.6g} over {blamed:,} states; remainder {self.remainder:.2g})"

@@ -1,0 +1,39 @@
+"""What a caller asks of one simulation."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from mdpkit.core.errors import ModelError, suggest
+
+INTERVALS = ("batch-means", "regenerative")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Run until the half-width is `precision` times the value, or for exactly `steps` a path."""
+
+    seed: int = 0
+    steps: int | None = None
+    seconds: float = 30.0
+    precision: float = 2e-3
+    paths: int = 256
+    interval: str = "batch-means"
+    control_variate: bool = False
+    common: bool = False  # keep runs with one seed in step, for comparing policies
+
+    def __post_init__(self) -> None:
+        whole = (("seed", self.seed, 0), ("steps", self.steps or 64, 64), ("paths", self.paths, 8))
+        for name, value, least in whole:
+            if not (isinstance(value, Integral) and least <= int(value)):
+                raise ModelError(f"{name}: {value!r} is not a whole number from {least} up.")
+        for name in ("seconds", "precision"):
+            if not (isinstance(value := getattr(self, name), Real) and float(value) > 0):
+                raise ModelError(f"{name}: {value!r} is not a positive number.")
+        if self.paths > 100_000:
+            raise ModelError(f"paths: {self.paths:,} is above the limit of 100,000.")
+        if self.interval not in INTERVALS:
+            raise ModelError(
+                f"interval: {self.interval!r} is unknown. {suggest(self.interval, INTERVALS)}"
+            )
+        if self.control_variate and self.interval == "regenerative":
+            raise ModelError("control_variate: it works with the batch-means interval.")

@@ -1,0 +1,60 @@
+"""Splitting a policy's loss by state.
+
+For any h, a policy's value is its occupation measure times its own residuals. With the optimal
+h, the least residual is the same everywhere, so the loss is the weighted sum of the excesses.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.estimate import Losses, Mistake
+from mdpkit.core.settings import Settings
+from mdpkit.exact.certificate import Start
+from mdpkit.exact.iteration import iterate
+from mdpkit.exact.occupation import occupation
+from mdpkit.exact.operator import FixedOperator
+
+MOST_LISTED = 20
+# An excess below this share of the largest cost is a tie that the tolerance has broken.
+TIE = 1e-7
+
+
+def split_loss(
+    fixed: FixedOperator,
+    start: Start,
+    settings: Settings,
+    blamed: Array | bool,
+    describe: Callable[[int, Array], tuple[str, str, str]],
+    scope: str,
+    state_names: Any,
+) -> Losses:
+    """`describe` names a state, the policy's choice there, and the best of the given actions.
+
+    Raises `OutOfTime` or `NotConverged` if the split is not to be had.
+    """
+    optimal = iterate(fixed.parent, settings, start).uninterrupted().certificate
+    settings.tick()
+    best, own = fixed.parent.backup(optimal.h), fixed.backup(optimal.h)
+    weights = occupation(
+        fixed, fixed.fixed, start.dense(fixed.size), fixed.decay, tick=settings.tick
+    )
+    weights /= fixed.decay or 1.0
+    level = sum(optimal.offsets) / 2 * (fixed.decay or 1.0)
+    excess = own.residual - best.residual
+    tie = TIE * best.cost_scale + 2 * (own.rounding + best.rounding)
+    by_state = weights * excess * (blamed & (excess > tie))
+    total = float(weights @ (own.residual - level))
+    worst = [int(i) for i in np.argsort(-by_state)[:MOST_LISTED] if by_state[i] > 1e-9 * abs(total)]
+    mistakes = (Mistake(*describe(i, best.actions), weights[i], by_state[i]) for i in worst)
+    return Losses(total, by_state, weights, tuple(mistakes), scope, state_names)
+
+
+def mixture_text(names: list[str], chances: Floats) -> str:
+    """'serve' for a sure choice, and 'serve 70%, wait 30%' for a random one."""
+    order = [k for k in np.argsort(-chances, kind="stable")[:4] if chances[k] >= 0.005]
+    if chances.max() > 1 - 1e-9:
+        return names[order[0]]
+    return ", ".join(f"{names[k]} {chances[k]:.0%}" for k in order)

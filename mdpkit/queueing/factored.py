@@ -1,0 +1,111 @@
+"""Random policies that decide server by server, each among the jobs that the earlier ones left."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.errors import ModelError
+from mdpkit.core.learned import Agent
+from mdpkit.queueing.events import Events
+from mdpkit.queueing.policy import NetworkPolicy, checked_states
+
+
+def available(events: Events, jobs: Array) -> Array:
+    """[batch, options]: whether there is a job for the option."""
+    return np.asarray((events.needs < 0) | (jobs[:, events.needs] > 0))
+
+
+class FactoredPolicy(NetworkPolicy):
+    """Each decision draws an option in proportion to exp(logit)."""
+
+    @abstractmethod
+    def logits(self, states: Array) -> Floats:
+        """[batch, options]."""
+
+    def chances(self, logits: Floats, states: Array, left: Array, d: int) -> Floats:
+        """Decision d's distribution, given the jobs `left` by the earlier ones."""
+        return self._softmax(logits, available(self.events, left), d)
+
+    def act(self, states: Array, rng: np.random.Generator | None = None) -> Array:
+        rng, actions = (
+            np.random.default_rng(rng),
+            np.zeros((len(states), self.events.decisions), int),
+        )
+        self._walk(states, actions, rng)
+        return actions
+
+    def probability(self, states: Array, actions: Array) -> Floats:
+        return self._walk(states, np.asarray(actions), None)
+
+    def effort(self, states: Array) -> Floats:
+        events, states = self.events, checked_states(self.events, states)
+        logits, effort = self.logits(states), np.zeros((len(states), events.options))
+        served = events.needs[:, None] == np.arange(events.classes)
+        contested = served * (served.sum(axis=0) > 1)
+        # The chance of each way in which the earlier servers can have taken contested jobs.
+        histories = {(0,) * events.classes: np.ones(len(states))}
+        for d in range(events.decisions):
+            later: dict[tuple[int, ...], Floats] = defaultdict(lambda: np.zeros(len(states)))
+            for taken, reach in histories.items():
+                chances = reach[:, None] * self.chances(logits, states, states - taken, d)
+                effort[:, events.first[d] : events.first[d + 1]] += chances
+                for o, chance in enumerate(chances.T, events.first[d]):
+                    later[tuple((contested[o] + taken).tolist())] += chance
+            histories = later
+        return effort
+
+    def _walk(self, states: Array, actions: Array, rng: np.random.Generator | None) -> Floats:
+        """The chance of `actions`, which are first drawn if there is a generator."""
+        events, states = self.events, checked_states(self.events, states)
+        logits, left, total = self.logits(states), states.copy(), np.ones(len(states))
+        rows = np.arange(len(states))
+        for d in range(events.decisions):
+            chances = self.chances(logits, states, left, d)
+            if rng is not None:
+                edges = chances.cumsum(axis=1)
+                actions[:, d] = (edges <= rng.random((len(rows), 1)) * edges[:, -1:]).sum(axis=1)
+            total *= chances[rows, actions[:, d]]
+            needs = events.needs[events.first[d] + actions[:, d]]
+            left[rows, needs] -= needs >= 0
+        return total
+
+    def _softmax(self, logits: Floats, allowed: Array, d: int) -> Floats:
+        """With nothing allowed, the first option is taken: for a server, to idle."""
+        own = slice(self.events.first[d], self.events.first[d + 1])
+        scores = np.where(allowed[:, own], logits[:, own], -np.inf)
+        scores[np.isneginf(scores).all(axis=1), 0] = 0.0
+        weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NeuralPolicy(FactoredPolicy):
+    """An agent that sees the queue lengths. With `argmax`, it takes its likeliest options."""
+
+    events: Events
+    agent: Agent
+    argmax: bool = False
+
+    def logits(self, states: Array) -> Floats:
+        logits = self.agent.logits(states.astype(np.float32), self.events.options)
+        if not (valid := (logits < np.inf).all(axis=1)).all():
+            state = tuple(states[valid.argmin()].tolist())
+            raise ModelError(f"policy: in state {state} its output is NaN or infinite.")
+        return logits
+
+    def chances(self, logits: Floats, states: Array, left: Array, d: int) -> Floats:
+        # A Stable-Baselines3 agent sees at most the state's own mask, and the environment idles
+        # a server for which no job is left.
+        seen = states if self.agent.baselines else left
+        chances = self._softmax(logits, available(self.events, seen) | (not self.agent.masked), d)
+        if self.argmax:
+            chances = np.eye(chances.shape[1])[chances.argmax(axis=1)]
+        lacking = ~available(self.events, left)[:, self.events.first[d] : self.events.first[d + 1]]
+        chances[:, 0] += (chances * lacking).sum(axis=1)
+        return np.asarray(chances * ~lacking)
+
+    def __repr__(self) -> str:
+        return f"NeuralPolicy({type(self.agent.model).__name__}{', argmax' * self.argmax})"

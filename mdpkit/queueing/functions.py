@@ -1,0 +1,90 @@
+"""A user's function as a network policy."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.errors import ModelError, suggest
+from mdpkit.core.pairs import ROW_TOLERANCE
+from mdpkit.queueing.events import Decision, Events
+from mdpkit.queueing.factored import FactoredPolicy
+from mdpkit.queueing.policy import check_effort, checked_states
+
+REMEMBERED = 500_000  # states
+
+
+class FunctionPolicy(FactoredPolicy):
+    """`function(queue lengths)` gives one entry for each decision, in order or by name.
+
+    An entry is an option's name or number, or a table of probabilities by option.
+    """
+
+    def __init__(
+        self,
+        events: Events,
+        classes: tuple[str, ...],
+        decisions: tuple[Decision, ...],
+        function: Callable[[Array], Any],
+    ) -> None:
+        self.events, self.classes, self.decisions = events, classes, decisions
+        self.function, self._row = function, lru_cache(REMEMBERED)(self._ask)
+        self.seen_random = False
+
+    def effort(self, states: Array) -> Floats:
+        states = checked_states(self.events, states)
+        effort = np.array([self._row(state) for state in map(tuple, states.tolist())])
+        check_effort(self.events, self.classes, states, effort)
+        if self.events.shared:  # independent draws must not be able to collide either
+            check_effort(self.events, self.classes, states, np.sign(effort))
+        return effort
+
+    def logits(self, states: Array) -> Floats:
+        effort = self.effort(states)
+        return np.log(effort, out=np.full(effort.shape, -np.inf), where=effort > 0)
+
+    def _ask(self, state: tuple[int, ...]) -> Floats:
+        answer, names = self.function(np.array(state)), [d.name for d in self.decisions]
+        place = f"policy: in state {state}"
+        if isinstance(answer, Mapping):
+            for name in answer.keys() - set(names):
+                raise ModelError(f"{place}, {name!r} makes no decision. {suggest(name, names)}")
+            answer = [answer[name] for name in names if name in answer]
+        elif isinstance(answer, str) or not hasattr(answer, "__len__"):
+            answer = [answer]
+        if len(answer) != len(names):
+            raise ModelError(f"{place} it gave {answer!r}. Give one choice for each of {names}.")
+        row = np.zeros(self.events.options)
+        for decision, first, entry in zip(self.decisions, self.events.first, answer, strict=False):
+            chances = entry if isinstance(entry, Mapping) else {_hashable(entry): 1.0}
+            total = sum(chances.values())
+            if not (abs(total - 1) <= ROW_TOLERANCE and min(chances.values()) >= 0):
+                raise ModelError(f"{place}, {decision.name!r} has {entry!r}, not probabilities.")
+            for option, chance in chances.items():
+                if option in decision.options:
+                    option = decision.options.index(option)
+                if option not in range(len(decision.options)):
+                    raise ModelError(
+                        f"{place}, {decision.name!r} has no option {option!r}. "
+                        + suggest(option, decision.options)
+                    )
+                row[first + int(option)] += chance / total
+        self.seen_random |= int(np.count_nonzero(row)) > len(names)
+        return row
+
+    def __repr__(self) -> str:
+        return f"FunctionPolicy({getattr(self.function, '__name__', 'function')})"
+
+
+def _hashable(entry: Any) -> Any:
+    if entry is None:
+        return "idle"
+    return (
+        entry.item()
+        if getattr(entry, "ndim", None) == 0
+        else entry
+        if np.isscalar(entry)
+        else repr(entry)
+    )

@@ -1,0 +1,1 @@
+"""What simulated paths say: warm-up, intervals and growth."""

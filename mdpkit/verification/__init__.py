@@ -1,0 +1,1 @@
+"""Judging policies. It knows nothing of how they were made."""
