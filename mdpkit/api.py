@@ -9,11 +9,11 @@ from typing import Any
 from mdpkit import gallery
 from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Average, Criterion
-from mdpkit.core.errors import ModelError
+from mdpkit.core.errors import Interrupted, ModelError, NotConverged
 from mdpkit.core.estimate import Estimate
 from mdpkit.core.mdp import MDP
 from mdpkit.core.plan import Plan
-from mdpkit.core.protocols import Model
+from mdpkit.core.protocols import Model, Policy
 from mdpkit.core.results import Progress, Solution
 from mdpkit.core.settings import Settings
 from mdpkit.formats.network_file import read_network
@@ -68,8 +68,12 @@ def solve(
     """
     settings = Settings(tol, method, seconds, gigabytes, max_iterations, progress)
     model = _model(model)
-    solution = model.solve(_criterion(criterion), settings, cap)
-    return solution if cap is not None else replace(solution, model=model)
+    whole = model if cap is None else None
+    try:
+        return replace(model.solve(_criterion(criterion), settings, cap), model=whole)
+    except (NotConverged, Interrupted) as error:
+        error.result = error.result and replace(error.result, model=whole)
+        raise
 
 
 def evaluate(
@@ -153,6 +157,21 @@ def simulate(
         raise ModelError("model: simulate takes a network. A finite MDP is evaluated exactly.")
     ready, decay = network.policy(_policy(network, policy)), decay_of(_criterion(criterion))
     return simulate(network.events, ready, decay, Plan(**options))
+
+
+def extend(network: Network, cap: Any, policy: Any) -> Policy:
+    """Any policy for `network.truncate(cap)`, such as a table, with max-pressure beyond the cap."""
+    from scipy.sparse import csr_array
+
+    from mdpkit.queueing.extended import ExtendedPolicy
+    from mdpkit.queueing.matrix import joint_actions
+
+    mdp = network.truncate(cap)
+    weights = _model(mdp).policy(policy).weights
+    chances = csr_array((weights, mdp.actions, mdp.offsets), (mdp.n_states, mdp.n_actions))
+    return ExtendedPolicy(
+        network.events, network.region(cap), joint_actions(network.events), chances
+    )
 
 
 def environment(model: ModelLike, copies: int | None = None, max_steps: int | None = 1000) -> Any:

@@ -304,3 +304,22 @@ def test_a_report_is_one_page_with_its_names_escaped(tmp_path):
             and "http" not in page.replace("data:", " ").split("<img")[0]
         )
         assert page.count("<img") == page.count('src="data:image/png') >= 2
+
+
+def test_a_table_for_the_capped_mdp_extends_to_the_network():
+    mdp, states = TWO.truncate(cap=25), np.array([[2, 1], [0, 0], [40, 3]])
+    assert mk.verify(TWO, mk.extend(TWO, 25, mk.solve(mdp).policy)).verdict == "pass"
+    busy = np.zeros((mdp.n_states, mdp.n_actions))
+    busy[mdp.states, mdp.actions] = (mdp.actions > 0) | (mdp.states == 0)
+    policy = mk.extend(TWO, 25, busy / busy.sum(axis=1, keepdims=True))
+    report = mk.verify(TWO, policy)
+    assert report.value == pytest.approx(mk.evaluate(TWO, "random").value, rel=1e-3)
+    assert report.argmax.value == pytest.approx(A_FIRST, rel=1e-3)
+    assert policy.probability(states, policy.act(states)).tolist() == [0.5, 1, 1]
+
+
+def test_a_random_function_has_an_argmax_version():
+    report = mk.verify(
+        TWO, lambda x: [{"a": 0.3, "b": 0.7} if x.all() else 2 if x[1] else int(x[0] > 0)]
+    )
+    assert inside(B_FIRST, report.argmax) and B_FIRST < report.value < A_FIRST

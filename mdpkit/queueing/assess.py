@@ -18,6 +18,7 @@ from mdpkit.exact.operator import FixedOperator
 from mdpkit.queueing import lyapunov
 from mdpkit.queueing.capped import effort_table
 from mdpkit.queueing.events import Decision, Events
+from mdpkit.queueing.load import CRITICAL, least_load
 from mdpkit.queueing.operator import NetworkOperator
 from mdpkit.queueing.policy import NetworkPolicy, RegionPolicy
 from mdpkit.queueing.region import Region
@@ -48,7 +49,7 @@ class Assessor:
 
     def assess(self, settings: Settings, plan: Plan) -> Estimate:
         seconds = settings.seconds or SECONDS
-        if not self.decay and (
+        if not (self.decay or self._stable()) and (
             found := instability(self.real, self.policy, plan.seed, seconds / 3)
         ):
             return found
@@ -103,6 +104,17 @@ class Assessor:
         scope = f"the model with {region.as_cap()}"
         return split_loss(
             fixed, Start(), replace(settings, tol=1e-8), blamed, describe, scope, states
+        )
+
+    def _stable(self) -> bool:
+        """Max-pressure outside a finite region is stable whenever any policy is."""
+        if not isinstance(self.policy, RegionPolicy) or self.events.finite.any():
+            return False
+        diagonal = np.array_equal(np.sign(self.policy.outside.square), np.eye(self.events.classes))
+        return bool(
+            diagonal
+            and not self.policy.ignored.any()
+            and least_load(self.events).loads.max() < CRITICAL
         )
 
     def _settle(self, settings: Settings, seconds: float) -> Estimate | None:

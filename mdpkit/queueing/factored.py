@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -83,11 +83,11 @@ class FactoredPolicy(NetworkPolicy):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NeuralPolicy(FactoredPolicy):
-    """An agent that sees the queue lengths. With `argmax`, it takes its likeliest options."""
+    """An agent that sees the queue lengths. If `greedy`, it takes its likeliest options."""
 
     events: Events
     agent: Agent
-    argmax: bool = False
+    greedy: bool = False
 
     def logits(self, states: Array) -> Floats:
         logits = self.agent.logits(states.astype(np.float32), self.events.options)
@@ -101,11 +101,14 @@ class NeuralPolicy(FactoredPolicy):
         # a server for which no job is left.
         seen = states if self.agent.baselines else left
         chances = self._softmax(logits, available(self.events, seen) | (not self.agent.masked), d)
-        if self.argmax:
+        if self.greedy:
             chances = np.eye(chances.shape[1])[chances.argmax(axis=1)]
         lacking = ~available(self.events, left)[:, self.events.first[d] : self.events.first[d + 1]]
         chances[:, 0] += (chances * lacking).sum(axis=1)
         return np.asarray(chances * ~lacking)
 
+    def argmax(self) -> "NeuralPolicy | None":
+        return None if self.greedy else replace(self, greedy=True)
+
     def __repr__(self) -> str:
-        return f"NeuralPolicy({type(self.agent.model).__name__}{', argmax' * self.argmax})"
+        return f"NeuralPolicy({type(self.agent.model).__name__}{', argmax' * self.greedy})"

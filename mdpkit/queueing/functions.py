@@ -45,6 +45,19 @@ class FunctionPolicy(FactoredPolicy):
         effort = self.effort(states)
         return np.log(effort, out=np.full(effort.shape, -np.inf), where=effort > 0)
 
+    def argmax(self) -> "FunctionPolicy | None":
+        """Known only from the states that it has been asked about."""
+
+        def likeliest(state: Array) -> list[int]:
+            parts = np.split(self._row(tuple(state.tolist())), self.events.first[1:-1])
+            return [int(part.argmax()) for part in parts]
+
+        return (
+            FunctionPolicy(self.events, self.classes, self.decisions, likeliest)
+            if self.seen_random
+            else None
+        )
+
     def _ask(self, state: tuple[int, ...]) -> Floats:
         answer, names = self.function(np.array(state)), [d.name for d in self.decisions]
         place = f"policy: in state {state}"

@@ -22,7 +22,7 @@ from mdpkit.queueing.operator import decay_of
 from mdpkit.queueing.policy import NetworkPolicy, describe
 from mdpkit.queueing.region import Region
 from mdpkit.queueing.routing import check_ways_out, flow_order, routing_graph
-from mdpkit.queueing.sources import argmax_policy, network_policy
+from mdpkit.queueing.sources import network_policy
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -159,13 +159,19 @@ class Network:
         return network_policy(self.events, self.classes, self.decisions, flow, policy)
 
     def argmax(self, policy: Any) -> NetworkPolicy | None:
-        return argmax_policy(self.policy(policy))
+        return self.policy(policy).argmax()
 
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
         return packing.pack(self.policy(policy))
 
     def unpack_policy(self, kind: str, arrays: dict[str, Array]) -> NetworkPolicy:
         return packing.unpack(self.events, kind, arrays)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Network) and other.fingerprint == self.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
 
     def __repr__(self) -> str:
         return f"Network({self.name!r}: {len(self.classes)} classes, {len(self.servers)} servers)"

@@ -10,7 +10,7 @@ from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import NotConverged
 from mdpkit.core.memory import gigabytes
 from mdpkit.core.results import Progress
-from mdpkit.core.settings import Settings
+from mdpkit.core.settings import OutOfTime, Settings
 from mdpkit.queueing.events import Events
 from mdpkit.queueing.lyapunov import Drift
 from mdpkit.queueing.operator import NetworkOperator
@@ -27,6 +27,7 @@ SHAPING_STATES = 15_000  # times the square of (unlimited classes - 1)
 # A class is light if its mean is below this share of the longest, and crowded if this share of
 # the edge's visits are at its limit. The logarithm of its extent then changes by a stride.
 LIGHT, CROWDED, STRIDE = 0.5, 0.25, 0.5
+MASS_SECONDS = 20.0
 FAINTEST_EDGE = 1e-10  # a rarer visit to the edge is lost in the noise
 INSTANT_STATES = 20_000  # below this, a round's time is overhead and predicts nothing
 
@@ -63,8 +64,14 @@ class Planner:
         if not self.shaping:
             return
         try:
-            mass = find_mass(operator, actions, max(self.edge_mass * 1e-4, 1e-13))
-        except NotConverged:
+            mass = find_mass(
+                operator,
+                actions,
+                max(self.edge_mass * 1e-4, 1e-13),
+                Settings(seconds=min(MASS_SECONDS, self.seconds / 10)).tick,
+            )
+        except (NotConverged, OutOfTime):
+            self.shaping = False
             return  # any shape is sound, so even growth will do
         self.edge_mass, unlimited = mass.edge, self.shape.unlimited
         shortened = self.shape.extents < self.shape.extents[unlimited].max() / 1.01

@@ -33,6 +33,10 @@ class NetworkPolicy(ABC):
         np.put_along_axis(effort, self.act(states) + self.events.first[:-1], 1.0, axis=1)
         return effort
 
+    def argmax(self) -> "NetworkPolicy | None":
+        """The version that takes its likeliest options; None if that is this one."""
+        return None
+
     def __call__(self, states: Any, rng: np.random.Generator | None = None) -> Array:
         """`act`, for one state or a batch."""
         actions = self.act(np.atleast_2d(states), rng)

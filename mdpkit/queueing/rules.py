@@ -1,7 +1,7 @@
 """The standard rules, by name. Each scores the options, and so runs inside the simulator."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +70,14 @@ class Rule(FactoredPolicy):
         else:
             odds = self.effort(states)
         return np.log(odds, out=np.full(odds.shape, -np.inf), where=odds > 0)
+
+    def argmax(self) -> "Rule | None":
+        scores = self.scores
+        if not scores.random:
+            return None
+        idling = (self.events.needs < 0) & (scores.base == 0)
+        base = np.where(idling, NEVER, -scores.base)
+        return replace(self, scores=scores._replace(base=base, slopes=-scores.slopes, random=False))
 
     def __repr__(self) -> str:
         return f"Rule({self.name!r})"

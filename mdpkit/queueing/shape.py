@@ -6,6 +6,7 @@ the policy reach the edge, and shed jobs there, by holding just a few. Finite bu
 beside the total.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -73,9 +74,11 @@ class Mass(NamedTuple):
     edge: float  # how often the edge is met, per event
 
 
-def find_mass(operator: NetworkOperator, actions: Array, tol: float) -> Mass:
+def find_mass(
+    operator: NetworkOperator, actions: Array, tol: float, tick: Callable[[], None]
+) -> Mass:
     region, start = operator.region, Start().dense(operator.size)
-    mass = occupation(operator, operator.chain(actions), start, operator.decay, tol)
+    mass = occupation(operator, operator.chain(actions), start, operator.decay, tol, tick)
     flux, states = mass * operator.edge_rates(actions), region.states()
     faces = flux @ (states == region.limits) / (flux.sum() or 1)
     return Mass(mass @ states, faces, float(flux.sum() / operator.clock))

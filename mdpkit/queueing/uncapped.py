@@ -147,12 +147,10 @@ class Search:
 
     def _try_debts(self, region: Region) -> None:
         """Keep the debt that beats plain drops by most on this region, if any does."""
-        plain = self._iterate(region, None, None)[1].certificate
+        plain = self._iterate(region, None, None)[1].uninterrupted().certificate
         best, candidates, self.untried = plain.lower, self.untried, []
         for candidate in candidates:
-            run = self._iterate(region, candidate.edge(self.lower), None)[1]
-            if run.failure == INTERRUPTED:
-                raise KeyboardInterrupt
+            run = self._iterate(region, candidate.edge(self.lower), None)[1].uninterrupted()
             if run.certificate.lower > best:
                 best, self.debt = run.certificate.lower, candidate
 

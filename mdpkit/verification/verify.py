@@ -99,8 +99,7 @@ def compare(
 
 
 def _check_optimum(known: Any, model: Model, criterion: Criterion) -> None:
-    solved = getattr(known, "model", None)
-    if solved is None or solved.fingerprint != model.fingerprint or known.criterion != criterion:
+    if getattr(known, "model", None) != model or known.criterion != criterion:
         raise ModelError(
             "optimum: give the result of solve on this same model and criterion, with no cap."
         )
