@@ -262,7 +262,7 @@ def test_other_forms_of_a_table(policy):
 
 
 def test_the_assertion_helper_fails_with_the_findings():
-    with pytest.raises(AssertionError, match=r"(?s)fail at a gap.*a=1, b=1"):
+    with pytest.raises(AssertionError, match=r"(?s)fail, on capped.*a=1, b=1"):
         mk.testing.assert_near_optimal(TWO, "priority:a,b")
 
 

@@ -96,7 +96,8 @@ class Planner:
         if not has_toll and self.needed < growth * region.size:
             seconds *= 2
         left = max(self.seconds - self.settings.elapsed(), 0.0)
-        by_time = (0.8 * left / seconds) ** 0.9
+        # A round cut short proves nothing new, and larger ones take more policies, so be wary.
+        by_time = (0.8 * left / seconds) ** 0.8
         if region.size < INSTANT_STATES and left:
             by_time = math.inf
         by_memory = self._most_states(region) / region.size

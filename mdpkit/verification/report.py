@@ -31,7 +31,7 @@ class Report:
     policy: Any
     argmax: Estimate | None = None  # of the version that takes its likeliest actions
     losses: Losses | None = None
-    proved_cost: float | None = None  # at most this, with max-pressure beyond `estimate.cap`
+    proved_cost: float | None = None  # at most this, with a stabilizing rule beyond `estimate.cap`
 
     @property
     def value(self) -> float:
@@ -76,7 +76,7 @@ class Report:
         rows = [
             (
                 "verdict",
-                f"{self.verdict} at a gap of {self.max_gap:{form}}, on {self.evidence} evidence",
+                f"{self.verdict}, on {self.evidence} evidence (the limit is {self.max_gap:{form}})",
             ),
             (f"policy's {self.criterion} value", estimate_text(self.estimate)),
             ("which rests on", self.estimate.basis),
@@ -89,7 +89,7 @@ class Report:
             rows.append(("mass at the cap", f"{self.estimate.edge_mass:.1e}"))
         if self.proved_cost is not None:
             at_most = bound_text(self.proved_cost, upward=True, digits=7)
-            rows.append(("proved cost", f"at most {at_most}, with max-pressure beyond that cap"))
+            rows.append(("proved cost", f"at most {at_most}, with a stabilizing rule beyond that cap"))
         return rows
 
     def mistakes(self) -> list[tuple[str, ...]]:
