@@ -2,7 +2,7 @@
 
 python validation/uncapped.py [gallery] [six_class] [rybko_stolyar] [--write]
 
-The last two use 20 GB, and budgets of 25 and 20 minutes.
+The last two use 20 GB, and budgets of 45 and 20 minutes.
 """
 
 import json
@@ -36,7 +36,7 @@ def gallery():
 
 def six_class():
     with Table("six-class", *HEADER) as table:
-        row(table, "six-class", "above 12.5 in 2,700 s", "--seconds", 1500, "--gigabytes", 20)
+        row(table, "six-class", "above 12.5 in 2,700 s", "--seconds", 2700, "--gigabytes", 20)
 
 
 def rybko_stolyar():

@@ -29,6 +29,8 @@ from mdpkit.queueing.stencil import Edge
 TOLERANCE = 1e-4
 # Debts are tried on a region of this size, and used while a toll needs this many times more.
 TRIAL_STATES, FAR = 150_000, 10
+# A debt model's backups multiply with its size, so beyond this, plain drops gain more in the time.
+MOST_DEBT_STATES = 5_000_000
 # From here on, the quadratic bound may beat any region that fits, and is worth its second.
 MANY_CLASSES = 7
 NO_UPPER_PROOF = (
@@ -107,7 +109,8 @@ class Search:
             if failure:
                 unprovable = self.upper == math.inf and planner.shape.unlimited.any()
                 return NO_UPPER_PROOF if unprovable else failure
-            last = None if planner.shaping else sides[0]
+            # The last solution is a poor guess for another shape, or for another kind of edge.
+            last = None if planner.shaping or edge else sides[0]
             del sides
 
     def solution(self) -> Solution:
@@ -139,7 +142,8 @@ class Search:
     def _edge_below(self, region: Region) -> Edge | None:
         """Far from a narrow bracket, dropped jobs leave a debt; near one, plain drops lose less."""
         planner = self.planner
-        if planner.shaping or planner.needed < FAR * region.size or region.size < TRIAL_STATES:
+        suits = TRIAL_STATES <= region.size <= MOST_DEBT_STATES
+        if planner.shaping or planner.needed < FAR * region.size or not suits:
             return None
         if self.untried:
             self._try_debts(largest_fitting(region, lambda trial: trial.size, TRIAL_STATES))

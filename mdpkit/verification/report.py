@@ -89,7 +89,9 @@ class Report:
             rows.append(("mass at the cap", f"{self.estimate.edge_mass:.1e}"))
         if self.proved_cost is not None:
             at_most = bound_text(self.proved_cost, upward=True, digits=7)
-            rows.append(("proved cost", f"at most {at_most}, with a stabilizing rule beyond that cap"))
+            rows.append(
+                ("proved cost", f"at most {at_most}, with a stabilizing rule beyond that cap")
+            )
         return rows
 
     def mistakes(self) -> list[tuple[str, ...]]:
