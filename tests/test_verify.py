@@ -79,12 +79,16 @@ def test_a_policy_that_fails_only_in_states_that_are_hardly_ever_seen_is_unstabl
 
 
 def test_never_helping_an_overloaded_server_is_unstable():
-    assert mk.evaluate("n-queue", lambda x: [int(x[0] > 0), 2 * int(x[1] > 0)]).unstable
+    assert mk.evaluate("n-queue-heavy", lambda x: [int(x[0] > 0), 2 * int(x[1] > 0)]).unstable
 
 
 @pytest.mark.parametrize("load", [0.95, 0.99, 0.998])
 def test_heavy_traffic_is_not_accused(load):
     assert inside(load / (1 - load), mk.evaluate(single_queue(load), "c-mu"))
+
+
+def test_a_policy_that_keeps_a_large_stock_is_not_accused():
+    assert inside(301, mk.evaluate(single_queue(0.5), lambda x: int(x[0] > 300)))
 
 
 def test_long_climbs_behind_slow_jobs_are_not_accused():

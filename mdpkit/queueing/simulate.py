@@ -22,6 +22,8 @@ SAMPLE_EVERY, PILOT_STEPS, PILOT_STATES = 64, 100_000, 100_000
 BURST, COMPILED_BURST, PROBE_PATHS = 250, 1000, 32
 # Growth proves nothing until the slowest event has had this many chances.
 PATIENCE = 200
+# Growth is over if it has stopped after this many bursts' worth of arrivals.
+LEVELLED = 30
 
 
 def simulate(events: Events, policy: NetworkPolicy, decay: float, plan: Plan) -> Estimate:
@@ -100,6 +102,14 @@ def instability(
         populations.append(_population(paths).mean())
         if _patient(paths) and intervals.grows_linearly(populations, burst):
             return _unstable(paths, populations, f"after a burst of {burst:,} arrivals")
+        # A policy may keep a large stock for ever, and be stable all the same.
+        long_after = paths.steps * (fixed + routed) > LEVELLED * burst * paths.clock
+        if (
+            long_after
+            and _patient(paths)
+            and populations[-1] <= 1.1 * max(populations[:-1], default=0)
+        ):
+            break
     return None
 
 
