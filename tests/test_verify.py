@@ -57,7 +57,7 @@ def test_the_solvers_own_policy_passes(discount, tmp_path):
     best = mk.solve("n-queue", criterion)
     mk.save_policy("n-queue", best.policy, tmp_path / "p")
     report = mk.verify("n-queue", str(tmp_path / "p"), criterion, max_gap=1e-3, optimum=best)
-    assert report.verdict == "pass" and report.estimate.lower <= best.upper
+    assert report.verdict == "pass" and inside(report.value, best, 2e-6)
 
 
 def test_an_optimum_of_another_problem_is_refused():

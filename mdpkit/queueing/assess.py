@@ -121,7 +121,7 @@ class Assessor:
         """Grow the cap until the cost has settled and the edge is all but never met."""
         tol, shape, rounds = settings.tol or TOLERANCE, Shape.first(self.events), []
         deadline, dimension = settings.elapsed() + seconds, max(shape.unlimited.sum(), 1)
-        timed = replace(settings, tol=tol / 10, seconds=deadline, progress=None)
+        timed = replace(settings, tol=tol / 50, seconds=deadline, progress=None)
         while True:
             region, began = shape.region(), settings.elapsed()
             fixed = self._fixed(region)
@@ -142,14 +142,10 @@ class Assessor:
                 dropping * 2 * float(found.h.max()) / max(*region.limits, 1) / (self.decay or 1)
             )
             rounds.append((region.size, value, hidden / (tol * abs(value) or 1)))
-            if (
-                len(rounds) > 1
-                and rounds[-1][2] <= 0.5
-                and abs(value - rounds[-2][1]) <= 30 * tol * value + rounds[-2][2] * tol * value
-            ):
+            if _settled(rounds, tol):
                 basis = f"it settled as the cap grew to {region.as_cap()} ({region.size:,} states)"
                 return Estimate(
-                    value,
+                    value + hidden,
                     found.lower - hidden,
                     found.upper + 2 * hidden,
                     "capped",
@@ -193,6 +189,15 @@ class Assessor:
         )
         rates = NetworkOperator(self.events, region).edge_rates(effort=self._table)
         return float(weights[rates > 0].sum()), float(weights @ rates)
+
+
+def _settled(rounds: list[tuple[int, float, float]], tol: float) -> bool:
+    """A round is (states, value, what the cap hides in tolerances). Small ones are cheap."""
+    if len(rounds) < 2:
+        return False
+    (_, before, hid), (states, now, hides) = rounds[-2:]
+    negligible = hides <= (0.02 if states < TRIAL_STATES else 0.5)
+    return negligible and abs(now - before) <= (30 + hid) * tol * now
 
 
 def _growth_needed(rounds: list[tuple[int, float, float]], dimension: int) -> float:
