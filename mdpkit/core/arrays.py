@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-Ints = NDArray[np.integer[Any]]
 Array = NDArray[Any]
 
 # Twice the unit roundoff, so that a count of operations times EPS is a safe error bound.

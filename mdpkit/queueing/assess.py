@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdpkit.core.arrays import EPS, Array
+from mdpkit.core.arrays import Array
 from mdpkit.core.errors import NotConverged
 from mdpkit.core.estimate import Estimate, Losses
 from mdpkit.core.plan import Plan
@@ -22,7 +22,7 @@ from mdpkit.queueing.load import CRITICAL, least_load
 from mdpkit.queueing.operator import NetworkOperator
 from mdpkit.queueing.policy import NetworkPolicy, RegionPolicy
 from mdpkit.queueing.region import Region
-from mdpkit.queueing.shape import Shape
+from mdpkit.queueing.shape import Shape, growth_to
 from mdpkit.queueing.simulate import instability, simulate
 from mdpkit.queueing.sizing import largest_fitting, solving_bytes
 from mdpkit.queueing.stencil import Edge
@@ -70,8 +70,8 @@ class Assessor:
             .uninterrupted()
             .certificate
         )
-        overshoot = lyapunov.overshoot(self.events, region, toll.edge, found.h)
-        return max(found.upper, (toll.ceiling + fixed.clock * overshoot) / scale * (1 + 8 * EPS))
+        operator = NetworkOperator(self.events, region, self.decay)
+        return max(found.upper, lyapunov.outside_bound(operator, toll, found.h))
 
     def losses(
         self, region: Region | None, decisions: tuple[Decision, ...], settings: Settings
@@ -209,5 +209,4 @@ def _growth_needed(rounds: list[tuple[int, float, float]], dimension: int) -> fl
         return LEAST_GROWTH
     if not hides < 0.95 * hid:
         return MOST_GROWTH if dimension < 4 else math.inf
-    rate = math.log(hid / hides) / (1 - (before / now) ** (1 / dimension))
-    return float((1 + math.log(hides / 0.25) / rate) ** dimension)
+    return growth_to(0.25, (before, now), (hid, hides), dimension)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.threads import kernel, run_blocks, split
 from mdpkit.queueing.events import Events
+from mdpkit.queueing.operator import NetworkOperator
 from mdpkit.queueing.policy import MaxPressure
 from mdpkit.queueing.region import Index, Region, find_line
 from mdpkit.queueing.stencil import Edge, toll_at
@@ -120,6 +121,12 @@ def toll_for(
         tolls.append(_linear(events, decay, level))
     corners = np.diag(reach)
     return min(tolls, key=lambda t: t.edge.toll(corners).max(), default=None)
+
+
+def outside_bound(operator: NetworkOperator, toll: Toll, h: Floats) -> float:
+    """What the states outside prove. The upper bound is the greater of it and the toll model's."""
+    excess = operator.clock * overshoot(operator.events, operator.region, toll.edge, h)
+    return (toll.ceiling + excess) / (operator.decay or 1.0) * (1 + 8 * EPS)
 
 
 def overshoot(events: Events, region: Region, edge: Edge, h: Floats) -> float:

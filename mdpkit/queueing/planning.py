@@ -15,7 +15,7 @@ from mdpkit.queueing.events import Events
 from mdpkit.queueing.lyapunov import Drift
 from mdpkit.queueing.operator import NetworkOperator
 from mdpkit.queueing.region import Region
-from mdpkit.queueing.shape import Shape, find_mass
+from mdpkit.queueing.shape import Shape, find_mass, growth_to
 from mdpkit.queueing.sizing import check_fits, solving_bytes
 
 SECONDS = 600.0
@@ -123,9 +123,9 @@ class Planner:
         if len(gaps) < 2 or not gaps[-1] < 0.9 * gaps[-2] < math.inf:
             return MOST_GROWTH
         dimension = max(self.shape.unlimited.sum(), 1)
-        step = 1 - (history[-2].states / history[-1].states) ** (1 / dimension)
-        rate = math.log(gaps[-2] / gaps[-1]) / step
-        return float(np.clip((1 + math.log(gaps[-1] / 0.4) / rate) ** dimension, 1.5, MOST_GROWTH))
+        sizes = history[-2].states, history[-1].states
+        growth = growth_to(0.4, sizes, (gaps[-2], gaps[-1]), dimension)
+        return float(np.clip(growth, 1.5, MOST_GROWTH))
 
     def _most_states(self, region: Region) -> float:
         # A small region has a long Krylov basis, which a large one would not.

@@ -6,6 +6,7 @@ the policy reach the edge, and shed jobs there, by holding just a few. Finite bu
 beside the total.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -66,6 +67,14 @@ class Shape:
             else:
                 too_large = power
         return best
+
+
+def growth_to(
+    aim: float, sizes: tuple[int, int], errors: tuple[float, float], dimension: int
+) -> float:
+    """The growth in states that takes to `aim` an error that falls geometrically with length."""
+    rate = math.log(errors[0] / errors[1]) / (1 - (sizes[0] / sizes[1]) ** (1 / dimension))
+    return float((1 + math.log(errors[1] / aim) / rate) ** dimension)
 
 
 class Mass(NamedTuple):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mdpkit.core.arrays import EPS, Floats
+from mdpkit.core.arrays import Floats
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.results import Progress, Solution
 from mdpkit.core.settings import Settings
@@ -179,8 +179,7 @@ class Search:
         if toll is None:
             return None
         operator, run = self._iterate(region, toll.edge, below.run.certificate.h)
-        overshoot = lyapunov.overshoot(self.events, region, toll.edge, run.certificate.h)
-        outside = (toll.ceiling + operator.clock * overshoot) / scale * (1 + 8 * EPS)
+        outside = lyapunov.outside_bound(operator, toll, run.certificate.h)
         side = Side(operator, run, max(run.certificate.upper, outside))
         if outside > run.certificate.upper * (1 + self.tol):
             self.boost *= lyapunov.BOOST
