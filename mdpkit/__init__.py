@@ -13,6 +13,7 @@ from mdpkit.api import (
     save_policy,
     simulate,
     solve,
+    train,
     verify,
 )
 from mdpkit.core.bound import Bound
@@ -23,6 +24,7 @@ from mdpkit.core.learned import Agent, QTable
 from mdpkit.core.mdp import MDP
 from mdpkit.core.protocols import Model, Policy
 from mdpkit.core.results import Progress, Solution
+from mdpkit.learn.run import Run
 from mdpkit.queueing.network import Network
 from mdpkit.queueing.region import Cap
 from mdpkit.verification.report import Comparison, Report
@@ -48,6 +50,7 @@ __all__ = [
     "Progress",
     "QTable",
     "Report",
+    "Run",
     "Solution",
     "bound",
     "compare",
@@ -62,5 +65,6 @@ __all__ = [
     "simulate",
     "solve",
     "testing",
+    "train",
     "verify",
 ]

@@ -17,6 +17,7 @@ from mdpkit.core.protocols import Model, Policy
 from mdpkit.core.results import Progress, Solution
 from mdpkit.core.settings import Settings
 from mdpkit.formats.network_file import read_network
+from mdpkit.learn.run import Run, Schedule, Status
 from mdpkit.queueing.network import Network
 from mdpkit.queueing.operator import decay_of
 from mdpkit.storage.atomic import PathLike
@@ -159,6 +160,40 @@ def simulate(
     return simulate(network.events, ready, decay, Plan(**options))
 
 
+def train(
+    model: ModelLike,
+    algorithm: str = "ppo",
+    criterion: Criterion | None = None,
+    *,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    device: Any = "cpu",
+    checkpoint: PathLike | None = None,
+    progress: Callable[[Status], None] | bool | None = None,
+    **options: Any,
+) -> Run:
+    """Learn a policy. docs/learning.md lists the algorithms and their options.
+
+    minutes, steps: the budget, by default one minute. With `steps` alone, the seed fixes the run.
+    device: where torch keeps the neural networks.
+    checkpoint: a file that is rewritten every few seconds. If it exists, the run resumes from it.
+    progress: True for a bar, or a function that is called with each `Status`.
+
+    Raises `NotConverged` if the run keeps diverging, and `Interrupted` on Ctrl-C. Each carries
+    the run so far, with its last good policy.
+    """
+    from mdpkit.learn import algorithms
+    from mdpkit.learn.bar import ProgressBar
+
+    with ProgressBar() as bar:
+        report = bar if progress is True else progress or None
+        schedule = Schedule(minutes, steps, seed, checkpoint, report)
+        return algorithms.train(
+            _model(model), algorithm, _criterion(criterion), schedule, device, options
+        )
+
+
 def extend(network: Network, cap: Any, policy: Any) -> Policy:
     """Any policy for `network.truncate(cap)`, such as a table, with max-pressure beyond the cap."""
     from scipy.sparse import csr_array
@@ -178,7 +213,7 @@ def environment(model: ModelLike, copies: int | None = None, max_steps: int | No
     """The model as a Gymnasium environment, or with `copies` as a vectorized one."""
     from mdpkit.environments import make
 
-    return make(model if isinstance(model, MDP) else _model(model), copies, max_steps)
+    return make(_model(model).dynamics(), copies, max_steps)
 
 
 def bound(

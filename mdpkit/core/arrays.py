@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Array = NDArray[Any]
+Rng = np.random.Generator
 
 # Twice the unit roundoff, so that a count of operations times EPS is a safe error bound.
 EPS = float(np.finfo(np.float64).eps)

@@ -25,11 +25,11 @@ class _Unfinished:
 
     @property
     def lower(self) -> float:
-        return -float("inf") if self.result is None else float(self.result.lower)
+        return float(getattr(self.result, "lower", "-inf"))
 
     @property
     def upper(self) -> float:
-        return float("inf") if self.result is None else float(self.result.upper)
+        return float(getattr(self.result, "upper", "inf"))
 
     @property
     def policy(self) -> Any:

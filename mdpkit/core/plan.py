@@ -1,9 +1,10 @@
 """What a caller asks of one simulation."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 
 from mdpkit.core.errors import ModelError, suggest
+from mdpkit.core.settings import whole_number
 
 INTERVALS = ("batch-means", "regenerative")
 
@@ -22,10 +23,8 @@ class Plan:
     common: bool = False  # keep runs with one seed in step, for comparing policies
 
     def __post_init__(self) -> None:
-        whole = (("seed", self.seed, 0), ("steps", self.steps or 64, 64), ("paths", self.paths, 8))
-        for name, value, least in whole:
-            if not (isinstance(value, Integral) and least <= int(value)):
-                raise ModelError(f"{name}: {value!r} is not a whole number from {least} up.")
+        for name, least in (("seed", 0), ("paths", 8), *[("steps", 64)] * bool(self.steps)):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
         for name in ("seconds", "precision"):
             if not (isinstance(value := getattr(self, name), Real) and float(value) > 0):
                 raise ModelError(f"{name}: {value!r} is not a positive number.")

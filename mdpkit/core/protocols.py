@@ -4,7 +4,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.arrays import Array, Floats, Rng
 from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.estimate import Estimate, Losses
@@ -22,6 +22,20 @@ class Policy(Protocol):
 
     def probability(self, states: Array, actions: Array) -> Floats:
         """The chance of each action in its state."""
+
+
+class Dynamics(Protocol):
+    """Steps of a batch of paths, for environments and learners."""
+
+    def spaces(self) -> tuple[Any, Any]:
+        """Gymnasium's, of observations and of actions."""
+
+    def start(self, count: int, rng: Rng) -> Array: ...
+
+    def masks(self, states: Array) -> Array: ...
+
+    def step(self, states: Array, actions: Array, rng: Rng) -> tuple[Array, Floats]:
+        """The next states, and the rewards."""
 
 
 @runtime_checkable
@@ -56,6 +70,8 @@ class Model(Protocol):
         self, policy: Any, criterion: Criterion, estimate: Estimate, settings: Settings
     ) -> tuple[Losses | None, float | None]:
         """Where the policy loses, and a proved cost if `estimate` is not one already."""
+
+    def dynamics(self) -> Dynamics: ...
 
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
         """A policy's kind and arrays, for saving."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.memory import usable_bytes
@@ -23,6 +24,13 @@ FINITE_TOLERANCE = 1e-6
 
 class OutOfTime(Exception):
     """Unwinds a solve from wherever it is when its time is up."""
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """1e6 counts as one."""
+    if not (isinstance(value, Real) and least <= float(value) < 2.0**64 and value % 1 == 0):
+        raise ModelError(f"{name}: {value!r} is not a whole number from {least} up.")
+    return math.floor(value)
 
 
 @dataclass(frozen=True)

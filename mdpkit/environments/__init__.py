@@ -9,8 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from mdpkit.core.arrays import Array
 from mdpkit.core.errors import ModelError
-from mdpkit.core.mdp import MDP
-from mdpkit.environments.dynamics import Dynamics, NetworkDynamics, TableDynamics
+from mdpkit.core.protocols import Dynamics
 
 
 class Environment(gymnasium.Env[Any, Any]):
@@ -83,11 +82,10 @@ class VectorEnvironment(VectorEnv[Any, Any, Any]):
         return {"action_mask": self.action_masks(), "_action_mask": np.ones(self.num_envs, bool)}
 
 
-def make(model: Any, copies: int | None, max_steps: int | None) -> Environment | VectorEnvironment:
+def make(dynamics: Dynamics, copies: int | None, max_steps: int | None) -> Environment | VectorEnvironment:
     for name, value in (("copies", copies), ("max_steps", max_steps)):
         if value is not None and not (isinstance(value, int | np.integer) and value > 0):
             raise ModelError(f"{name}: {value!r} is not a whole number from 1 up.")
-    dynamics = TableDynamics(model) if isinstance(model, MDP) else NetworkDynamics(model.events)
     return (
         VectorEnvironment(dynamics, copies, max_steps)
         if copies

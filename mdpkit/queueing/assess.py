@@ -42,7 +42,7 @@ class Assessor:
     ) -> None:
         self.real, self.classes, self.policy, self.decay = events, classes, policy, decay
         # A class that the policy never serves, and that costs nothing, need not be held.
-        parked = isinstance(policy, RegionPolicy) and bool(policy.ignored.any())
+        parked = bool(np.any(getattr(policy, "ignored", False)))
         self.events = events.with_sinks(events.free) if parked else events
         self._tabled: Region | None = None
         self.exact = parked or not events.free.any()

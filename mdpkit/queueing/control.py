@@ -62,14 +62,10 @@ class ControlVariate:
     ) -> tuple[Floats, Floats]:
         """The policy's cost rates, and A applied to each row of `function`."""
         events = self.events
-        effort = np.column_stack([self.policy.effort(states), np.ones(len(states))])
-        costs, drifts = states @ events.holding, np.zeros_like(here)
-        for event, jump in enumerate(events.jumps()):
-            rate, dest = events.rate[event] * effort[:, events.option[event]], events.dest[event]
-            if dest >= 0:
-                room = states[:, dest] < events.capacity[dest]
-                costs += rate * ~room * events.loss[dest] * (events.source[event] < 0)
-                rate = rate * room
+        effort = np.vstack([self.policy.effort(states).T, np.ones(len(states))])
+        costs, drifts = (effort * events.costs(states)).sum(axis=0), np.zeros_like(here)
+        rates = events.rate[:, None] * effort[events.option] * events.possible(states)
+        for rate, jump in zip(rates, events.jumps(), strict=True):
             on = np.flatnonzero(rate)
             drifts[:, on] += rate[on] * (function(states[on] + jump) - here[:, on])
         return costs, drifts

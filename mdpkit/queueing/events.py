@@ -99,17 +99,36 @@ class Events(NamedTuple):
         columns = np.arange(self.classes)
         return (self.dest[:, None] == columns).astype(np.int64) - (self.source[:, None] == columns)
 
+    def blockers(self) -> Array:
+        """[options]: the finite class that, when full, leaves the option no effect; or OUTSIDE."""
+        alone = self.by_option(np.ones(len(self.rate)))[self.option] == 1
+        blocks = alone & (self.option < self.options) & np.append(self.finite, False)[self.dest]
+        blocker = np.full(self.options, OUTSIDE)
+        blocker[self.option[blocks]] = self.dest[blocks]
+        return blocker
+
+    def possible(self, states: Array) -> Array:
+        """[events, states]: whether there is a job to move, and room for it."""
+        outside = np.ones((1, len(states)), bool)
+        present = np.vstack([states.T > 0, outside])
+        room = np.vstack([states.T < self.capacity[:, None], outside])
+        return np.asarray(present[self.source] & room[self.dest])
+
+    def costs(self, states: Array) -> Floats:
+        """[options + 1, states]: the parts of the cost rate, with the arrivals that are lost."""
+        costs = np.zeros((self.options + 1, len(states)))
+        costs[-1] = states @ self.holding
+        for event in np.flatnonzero((self.source < 0) & self.finite[self.dest]):
+            dest = self.dest[event]
+            full = states[:, dest] >= self.capacity[dest]
+            costs[self.option[event]] += self.rate[event] * self.loss[dest] * full
+        return costs
+
     def gains(self, value: Callable[[Array], Floats], states: Array) -> Floats:
         """[options + 1, states]: the parts of c + A V on the uncapped network."""
-        here, gains = value(states), np.zeros((self.options + 1, len(states)))
-        gains[-1] = states @ self.holding
-        for event, jump in enumerate(self.jumps()):
-            source, dest = self.source[event], self.dest[event]
-            present = states[:, source] > 0 if source >= 0 else np.ones(len(states), bool)
-            room = states[:, dest] < self.capacity[dest] if dest >= 0 else present
-            change = value(states + (present & room)[:, None] * jump) - here
-            if source < 0:
-                change = change + self.loss[dest] * ~room
+        here, gains = value(states), self.costs(states)
+        for event, (jump, on) in enumerate(zip(self.jumps(), self.possible(states), strict=True)):
+            change = value(states + on[:, None] * jump) - here
             gains[self.option[event]] += self.rate[event] * change
         return gains
 

@@ -2,7 +2,10 @@
 
 from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +19,28 @@ from mdpkit.queueing.policy import NetworkPolicy, checked_states
 def available(events: Events, jobs: Array) -> Array:
     """[batch, options]: whether there is a job for the option."""
     return np.asarray((events.needs < 0) | (jobs[:, events.needs] > 0))
+
+
+def marginals(events: Events, chances: Callable[[Array, int], Any]) -> list[Any]:
+    """For each decision, its options' chances [options, batch], as arrays or as torch tensors.
+
+    `chances(taken, d)` gives decision d's, once the earlier servers have taken these jobs.
+    """
+    served, parts = events.needs[:, None] == np.arange(events.classes), []
+    # The chance of each way in which they can have taken jobs that a later server may want.
+    histories: dict[tuple[int, ...], Any] = {(0,) * events.classes: 1.0}
+    for d, (lo, hi) in enumerate(pairwise(events.first)):
+        wanted, total = served[hi:].any(axis=0), 0.0
+        later: dict[tuple[int, ...], Any] = defaultdict(float)
+        for taken, reach in histories.items():
+            drawn = reach * chances(np.array(taken), d)
+            total = total + drawn
+            for o in range(lo, hi):
+                key = tuple((wanted * (served[o] + taken)).tolist())
+                later[key] = later[key] + drawn[o - lo]
+        histories = later
+        parts.append(total)
+    return parts
 
 
 class FactoredPolicy(NetworkPolicy):
@@ -42,20 +67,9 @@ class FactoredPolicy(NetworkPolicy):
 
     def effort(self, states: Array) -> Floats:
         events, states = self.events, checked_states(self.events, states)
-        logits, effort = self.logits(states), np.zeros((len(states), events.options))
-        served = events.needs[:, None] == np.arange(events.classes)
-        contested = served * (served.sum(axis=0) > 1)
-        # The chance of each way in which the earlier servers can have taken contested jobs.
-        histories = {(0,) * events.classes: np.ones(len(states))}
-        for d in range(events.decisions):
-            later: dict[tuple[int, ...], Floats] = defaultdict(lambda: np.zeros(len(states)))
-            for taken, reach in histories.items():
-                chances = reach[:, None] * self.chances(logits, states, states - taken, d)
-                effort[:, events.first[d] : events.first[d + 1]] += chances
-                for o, chance in enumerate(chances.T, events.first[d]):
-                    later[tuple((contested[o] + taken).tolist())] += chance
-            histories = later
-        return effort
+        logits = self.logits(states)
+        parts = marginals(events, lambda taken, d: self.chances(logits, states, states - taken, d).T)
+        return np.concatenate(parts).T
 
     def _walk(self, states: Array, actions: Array, rng: np.random.Generator | None) -> Floats:
         """The chance of `actions`, which are first drawn if there is a generator."""

@@ -22,15 +22,19 @@ def flows(events: Events) -> Floats:
     return events.by_option(events.rate[:, None] * events.jumps()).T
 
 
-def refuse_overload(events: Events, servers: tuple[str, ...]) -> None:
-    """Raise if the average cost is infinite under every policy, because work outruns a server.
+def essential(events: Events) -> Events:
+    """The work that must be done for the average cost to be finite.
 
     Jobs that cost nothing can be left to wait, and a finite buffer sheds its arrivals, so
     neither counts. What enters a finite buffer from upstream must still be served.
     """
     events = events.with_sinks(events.free)
-    shed = (events.source < 0) & events.finite[events.dest]
-    loads = least_load(events.keeping(~shed)).loads
+    return events.keeping(~((events.source < 0) & events.finite[events.dest]))
+
+
+def refuse_overload(events: Events, servers: tuple[str, ...]) -> None:
+    """Raise if the average cost is infinite under every policy, because work outruns a server."""
+    loads = least_load(essential(events)).loads
     if loads.max() >= CRITICAL:
         raise ModelError(
             f"server {servers[loads.argmax()]!r} has load {loads.max():.6g} however the work is "

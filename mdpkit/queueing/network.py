@@ -17,6 +17,7 @@ from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
 from mdpkit.queueing import capped, load, packing, uncapped
 from mdpkit.queueing.declaration import Declaration
+from mdpkit.queueing.dynamics import NetworkDynamics
 from mdpkit.queueing.events import compile_events
 from mdpkit.queueing.operator import decay_of
 from mdpkit.queueing.policy import NetworkPolicy, describe
@@ -110,10 +111,13 @@ class Network:
 
         return explicit_mdp(self.events, self.decisions, self.region(cap))
 
+    def refuse_overload(self, criterion: Criterion) -> None:
+        if isinstance(criterion, Average) and not self.events.finite.all():
+            load.refuse_overload(self.events, self.servers)
+
     def solve(self, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
         if cap is None and not self.events.finite.all():
-            if isinstance(criterion, Average):
-                load.refuse_overload(self.events, self.servers)
+            self.refuse_overload(criterion)
             return uncapped.solve_uncapped(self.events, criterion, settings)
         return capped.solve_capped(self.events, self.region(cap), criterion, settings)
 
@@ -149,8 +153,7 @@ class Network:
     def bound(self, criterion: Criterion, settings: BoundSettings) -> Bound:
         from mdpkit.queueing.bounds import bound_network
 
-        if isinstance(criterion, Average) and not self.events.finite.all():
-            load.refuse_overload(self.events, self.servers)
+        self.refuse_overload(criterion)
         return bound_network(self.events, criterion, settings)
 
     def policy(self, policy: Any) -> NetworkPolicy:
@@ -160,6 +163,9 @@ class Network:
 
     def argmax(self, policy: Any) -> NetworkPolicy | None:
         return self.policy(policy).argmax()
+
+    def dynamics(self) -> NetworkDynamics:
+        return NetworkDynamics(self.events)
 
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
         return packing.pack(self.policy(policy))

@@ -8,8 +8,11 @@ from mdpkit.core.arrays import Array
 from mdpkit.core.errors import ModelError
 from mdpkit.queueing.basis import POWERS, Basis, BasisPolicy
 from mdpkit.queueing.events import Events
+from mdpkit.queueing.perceptron import Layers, PerceptronPolicy
 from mdpkit.queueing.policy import MaxPressure, NetworkPolicy, RegionPolicy
 from mdpkit.queueing.region import Region
+
+LAYERS = ("first", "second", "last", "scale", "radius", "base", "slopes", "sharpness")
 
 
 def pack(policy: Any) -> tuple[str, dict[str, Array]]:
@@ -18,6 +21,8 @@ def pack(policy: Any) -> tuple[str, dict[str, Array]]:
     if isinstance(policy, BasisPolicy):
         basis = policy.basis
         return "basis", {"bends": basis.bends, "terms": basis.terms, "weights": policy.weights}
+    if isinstance(policy, PerceptronPolicy):
+        return "perceptron", {key: np.asarray(getattr(policy.layers, key)) for key in LAYERS}
     if isinstance(policy, RegionPolicy):
         region = policy.region
         return "region", {
@@ -35,6 +40,8 @@ def unpack(events: Events, kind: str, arrays: dict[str, Array]) -> NetworkPolicy
     """Raises KeyError or ValueError where the arrays do not fit the network."""
     if kind == "basis":
         return _basis_policy(events, arrays)
+    if kind == "perceptron":
+        return _perceptron(events, arrays)
     square = arrays["square"].astype(np.float64).reshape(events.classes, events.classes)
     outside = MaxPressure(
         events, square, arrays["linear"].astype(np.float64).reshape(events.classes)
@@ -54,6 +61,14 @@ def unpack(events: Events, kind: str, arrays: dict[str, Array]) -> NetworkPolicy
         raise ValueError("a table with options that the network lacks")
     ignored = arrays["ignored"].astype(bool).reshape(events.classes)
     return RegionPolicy(events, region, table, outside, ignored)
+
+
+def _perceptron(events: Events, arrays: dict[str, Array]) -> PerceptronPolicy:
+    parts: dict[str, Any] = {key: arrays[key] for key in LAYERS}
+    numbers = all(np.isfinite(part).all() for key, part in parts.items() if key != "scale")
+    if not (numbers and (parts["scale"] > 0).all()):
+        raise ValueError("weights that are not finite numbers")
+    return PerceptronPolicy(events, Layers.of(events, **parts))
 
 
 def _basis_policy(events: Events, arrays: dict[str, Array]) -> BasisPolicy:

@@ -7,12 +7,14 @@ that are switched on, and counts each step for the time that it takes on average
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.threads import kernel, run_blocks, split
 from mdpkit.queueing.events import UNLIMITED, Events
+from mdpkit.queueing.perceptron import Layers, PerceptronPolicy, perceptron_effort, workspace
 from mdpkit.queueing.policy import NetworkPolicy
 from mdpkit.queueing.rules import Rule, Scores, rule_effort
 
@@ -44,10 +46,16 @@ class Paths:
             np.random.Generator(np.random.SFC64(child))
             for child in np.random.SeedSequence(seed).spawn(groups)
         ]
-        self.compiled = isinstance(policy, Rule) and policy.compiled
+        neural = isinstance(policy, PerceptronPolicy)
+        self.compiled = neural or (isinstance(policy, Rule) and policy.compiled)
+        if neural and events.shared and mode == DENSE:
+            self.mode = PLAIN  # its actions are drawn, and a draw holds for one tick only
 
     def states(self) -> Array:
         return self.jobs.transpose(0, 2, 1).reshape(-1, self.events.classes).astype(np.int64)
+
+    def place(self, states: Array) -> None:
+        self.jobs[:] = states.reshape(len(self.jobs), -1, self.events.classes).transpose(0, 2, 1)
 
     def read(self, row: int) -> Floats:
         return self.tally[:, row].flatten()
@@ -64,10 +72,9 @@ class Paths:
         weight = fade**self.steps
         span = np.array([0.0, self.clock]) if burst is None else burst
         for done in range(0, steps, LONGEST_CALL if self.compiled else 1):
-            if isinstance(self.policy, Rule) and self.compiled:
+            if self.compiled:
                 count = min(LONGEST_CALL, steps - done)
-                blocks = split(len(self.streams), count * self.jobs.size)
-                run_blocks(self._run_rule, blocks, self.policy.scores, count, weight, fade, span)
+                self._run(np.array([count]), weight, fade, span)
             else:
                 count = 1
                 self._step(self.policy.effort(self.states()), weight, span)
@@ -84,14 +91,27 @@ class Paths:
                 visit(np.array(held))
                 held.clear()
 
-    def _run_rule(
-        self, lo: int, hi: int, scores: Scores, steps: int, weight: float, fade: float, span: Floats
-    ) -> None:
-        for group in range(lo, hi):
-            _run(
-                self.events, scores, self.starts, self.clock, span, self.streams[group], steps,
-                weight, fade, self.mode, self.jobs[group], self.tally[group],
-            )  # fmt: skip
+    def trail(self, strides: Array) -> Array:
+        """Advance a compiled policy by each stride; the states [strides, paths, classes] before."""
+        seen = self._run(strides, 1.0, 1.0, np.array([0.0, self.clock]))
+        self.steps += int(strides.sum())
+        return seen.transpose(1, 0, 3, 2).reshape(len(strides), -1, self.events.classes)
+
+    def _run(self, strides: Array, weight: float, fade: float, span: Floats) -> Array:
+        policy: Any = self.policy
+        scores, layers = getattr(policy, "scores", None), getattr(policy, "layers", None)
+        seen = np.empty((len(self.jobs), len(strides), *self.jobs.shape[1:]), np.int64)
+
+        def run(lo: int, hi: int) -> None:
+            for group in range(lo, hi):
+                _run(
+                    self.events, scores, layers, self.starts, self.clock, span,
+                    self.streams[group], strides, weight, fade, self.mode, self.jobs[group],
+                    self.tally[group], seen[group],
+                )  # fmt: skip
+
+        run_blocks(run, split(len(self.streams), strides.sum() * self.jobs.size))
+        return seen
 
     def _step(self, effort: Floats, weight: float, span: Floats) -> None:
         lanes = self.jobs.shape[2]
@@ -107,18 +127,28 @@ class Paths:
 
 @kernel()
 def _run(
-    events: Events, scores: Scores, starts: Floats, clock: float, span: Floats,
-    stream: np.random.Generator, steps: int, weight: float, fade: float, mode: int,
-    jobs: Floats, tally: Floats,
+    events: Events, scores: Scores | None, layers: Layers | None, starts: Floats, clock: float,
+    span: Floats, stream: np.random.Generator, strides: Array, weight: float, fade: float,
+    mode: int, jobs: Floats, tally: Floats, seen: Array,
 ) -> None:  # fmt: skip
+    """For a rule's `scores` or a perceptron's `layers`. Numba drops the branches of the other."""
     lanes, low, width = jobs.shape[1], span[0], span[1] - span[0]
     effort, spare = np.ones((len(events.needs) + 1, lanes)), np.empty((len(jobs) + 3, lanes))
-    for _ in range(steps):
-        rule_effort(events, scores, jobs, effort, spare)
-        for b in range(lanes):
-            spare[0, b] = low + width * stream.random()
-        move(events, starts, clock, effort, weight, mode, jobs, tally, spare)
-        weight *= fade
+    if layers is not None:
+        work = workspace(layers, lanes)
+    for mark in range(len(strides)):
+        for j in range(len(jobs)):
+            for b in range(lanes):
+                seen[mark, j, b] = jobs[j, b]
+        for _ in range(strides[mark]):
+            if scores is not None:
+                rule_effort(events, scores, jobs, effort, spare)
+            if layers is not None:
+                perceptron_effort(events, layers, jobs, work, stream, effort, spare)
+            for b in range(lanes):
+                spare[0, b] = low + width * stream.random()
+            move(events, starts, clock, effort, weight, mode, jobs, tally, spare)
+            weight *= fade
 
 
 @kernel()

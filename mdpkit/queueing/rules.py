@@ -9,7 +9,7 @@ import numpy as np
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.threads import kernel
-from mdpkit.queueing.events import UNLIMITED, Events
+from mdpkit.queueing.events import Events
 from mdpkit.queueing.factored import FactoredPolicy
 from mdpkit.queueing.policy import checked_states
 
@@ -131,15 +131,8 @@ def rule_named(
     elif name == "proportional":
         base, slopes = routing * 1.0, own
 
-    alone = events.by_option(np.ones(len(events.rate)))[events.option] == 1
-    blocks = (
-        alone & (events.option < count) & np.append(events.capacity < UNLIMITED, False)[events.dest]
-    )
-    blocker = np.full(count, -1)
-    blocker[events.option[blocks]] = events.dest[blocks]
-    scores = Scores(
-        base, slopes + 0.0, cut, float(bonus), blocker, name in ("random", "proportional")
-    )
+    random = name in ("random", "proportional")
+    scores = Scores(base, slopes + 0.0, cut, float(bonus), events.blockers(), random)
     return Rule(events, name + (f":{argument}" if argument else ""), scores)
 
 

@@ -43,10 +43,10 @@ def simulate(events: Events, policy: NetworkPolicy, decay: float, plan: Plan) ->
         lengths.append(_next_length(paths.steps, len(lengths), plan))
         terms.append(_stage(paths, lengths[-1], control, raw))
         populations.append(_population(paths).mean())
-        if _patient(paths) and intervals.grows_linearly(populations, BURST):
+        if patient(paths) and intervals.grows_linearly(populations, BURST):
             return _unstable(paths, populations, "from empty")
         # The raw costs are tested, since a control variate would hide the very drift in question.
-        settled = intervals.warmed_up(raw, lengths) and _patient(paths)
+        settled = intervals.warmed_up(raw, lengths) and patient(paths)
         estimate = _estimate(paths, intervals.kept_means(terms, lengths), plan)
         if plan.steps:
             if paths.steps < plan.steps:
@@ -57,7 +57,7 @@ def simulate(events: Events, policy: NetworkPolicy, decay: float, plan: Plan) ->
                 continue
         # One failed test is no proof of drift, so the run is refused only if the drift is plain.
         rise = intervals.batch_means(raw[-1] - raw[-2])
-        if settled or (rise.mean <= 1.8 * rise.half_width and _patient(paths)):
+        if settled or (rise.mean <= 1.8 * rise.half_width and patient(paths)):
             return estimate
         unsettled = Estimate(
             estimate.value, estimate.lower, math.inf, "simulated", "the paths were still filling up"
@@ -100,13 +100,13 @@ def instability(
             if recovered.all() or time.perf_counter() > deadline:
                 return None
         populations.append(_population(paths).mean())
-        if _patient(paths) and intervals.grows_linearly(populations, burst):
+        if patient(paths) and intervals.grows_linearly(populations, burst):
             return _unstable(paths, populations, f"after a burst of {burst:,} arrivals")
         # A policy may keep a large stock for ever, and be stable all the same.
         long_after = paths.steps * (fixed + routed) > LEVELLED * burst * paths.clock
         if (
             long_after
-            and _patient(paths)
+            and patient(paths)
             and populations[-1] <= 1.1 * max(populations[:-1], default=0)
         ):
             break
@@ -202,7 +202,7 @@ def _population(paths: Paths) -> Floats:
     return paths.states() @ ((paths.events.holding > 0) & ~paths.events.finite) * 1.0
 
 
-def _patient(paths: Paths) -> bool:
+def patient(paths: Paths) -> bool:
     """Slow jobs make long, straight climbs that a stable network does recover from."""
     events = paths.events
     rates = events.by_option(events.rate * (events.source >= 0))

@@ -1,7 +1,8 @@
-"""Saved policies. The format is in docs/formats.md."""
+"""Saved policies. The format is in docs/solving.md."""
 
 from typing import Any
 
+from mdpkit.core.arrays import Array
 from mdpkit.core.errors import ModelError
 from mdpkit.core.protocols import Model
 from mdpkit.storage.archive import read_archive, write_archive
@@ -10,18 +11,27 @@ from mdpkit.storage.atomic import PathLike
 FORMAT, VERSION = "mdpkit-policy", 1
 
 
-def write_policy(model: Model, policy: Any, path: PathLike) -> None:
+def write_policy(
+    model: Model, policy: Any, path: PathLike, more_header: dict[str, Any] | None = None,
+    more_arrays: dict[str, Array] | None = None,
+) -> None:  # fmt: skip
     kind, arrays = model.pack_policy(policy)
-    write_archive(path, FORMAT, VERSION, {"kind": kind, "fingerprint": model.fingerprint}, arrays)
+    header = {"kind": kind, "fingerprint": model.fingerprint, **(more_header or {})}
+    write_archive(path, FORMAT, VERSION, header, arrays | (more_arrays or {}))
 
 
-def read_policy(model: Model, path: PathLike) -> Any:
+def read_saved(model: Model, path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
     header, arrays = read_archive(path, FORMAT, VERSION)
     if (saved := str(header.get("fingerprint"))) != model.fingerprint:
         raise ModelError(
             f"{path}: this policy was saved for another model (fingerprint {saved[:12]}, not "
             f"{model.fingerprint[:12]}). Load it with the model that it was made for."
         )
+    return header, arrays
+
+
+def read_policy(model: Model, path: PathLike) -> Any:
+    header, arrays = read_saved(model, path)
     try:
         return model.unpack_policy(header["kind"], arrays)
     except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -19,6 +19,7 @@ from mdpkit.exact.details import ChainDetails
 from mdpkit.exact.iteration import iterate, negated
 from mdpkit.exact.operator import Operator
 from mdpkit.tabular import judging
+from mdpkit.tabular.dynamics import TableDynamics
 from mdpkit.tabular.operator import MatrixOperator
 from mdpkit.tabular.policy import TablePolicy
 from mdpkit.tabular.sources import table_policy
@@ -67,6 +68,9 @@ class TabularModel:
         self, policy: Any, criterion: Criterion, estimate: Estimate, settings: Settings
     ) -> tuple[Losses | None, float | None]:
         return judging.losses(self.policy(policy), criterion, settings), None
+
+    def dynamics(self) -> TableDynamics:
+        return TableDynamics(self.mdp)
 
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
         weights = self.policy(policy).weights

@@ -1,0 +1,1 @@
+"""Learners. Only the modules that need torch import it."""

@@ -1,0 +1,201 @@
+"""The loop around every learner: the budget, the curve, setbacks, checkpoints and Ctrl-C.
+
+Each round draws from a generator made from the seed and the round's number. So a run of fixed
+steps depends on the seed alone, and goes on from a checkpoint as if it had not stopped.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Rng
+from mdpkit.core.criteria import Criterion
+from mdpkit.core.errors import Interrupted, ModelError, NotConverged
+from mdpkit.core.estimate import Estimate
+from mdpkit.learn.run import Point, Run, Schedule, Status
+from mdpkit.storage.atomic import check_writable
+from mdpkit.storage.checkpoints import read_checkpoint, write_checkpoint
+
+POINTS = 40  # on a curve
+MEASURING = 0.1  # the most of the time that the curve may take
+CHECKPOINT_SECONDS = 5.0
+PROBATION = 25  # rounds that must go well before the state that began them counts as good
+MOST_SETBACKS = 4
+
+
+class Setback(Exception):
+    """A round diverged, or its policy went unstable."""
+
+
+class Round(NamedTuple):
+    number: int
+    done: float  # the share of the budget that is spent
+    steps_left: float
+    caution: float  # multiplies the step sizes; each setback halves it
+    rng: Rng
+
+
+class Learner(Protocol):
+    def advance(self, now: Round) -> int:
+        """Learn from some more steps, and count them."""
+
+    def policy(self) -> Any: ...
+
+    def measure(self, seconds: float) -> tuple[Estimate, float] | None:
+        """The policy's value, and the relative error of the learned values or NaN."""
+
+    def state(self) -> dict[str, Array]:
+        """Copies of all that changes."""
+
+    def restore(self, state: dict[str, Array]) -> None:
+        """Raises KeyError or ValueError where the state does not fit."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """A run so far, apart from the learner's own state."""
+
+    rounds: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    curve: tuple[Point, ...] = ()
+    setbacks: tuple[str, ...] = ()
+
+
+@dataclass
+class Driver:
+    model: Any
+    criterion: Criterion
+    algorithm: str
+    options: dict[str, Any]  # those that a checkpoint must share with the run that resumes it
+    schedule: Schedule
+    record: Record = Record()
+    began: float = field(default_factory=time.perf_counter)
+
+    def train(self, build: Callable[[Rng], Learner]) -> Run:
+        saved = self._read()
+        self.learner = build(np.random.default_rng([self.schedule.seed, 0]))
+        if saved:
+            try:
+                self.learner.restore(saved)
+            except (KeyError, ValueError) as error:
+                path = self.schedule.checkpoint
+                raise ModelError(f"{path}: it is damaged ({error}). Delete it.") from None
+        try:
+            self._loop()
+        except KeyboardInterrupt:
+            raise Interrupted("the training was interrupted.", self._finish()) from None
+        return self._finish()
+
+    def _loop(self) -> None:
+        schedule, learner = self.schedule, self.learner
+        # The first round starts the clock of the step sizes, so that setting up does not age them.
+        setup = min(self._elapsed() - self.record.seconds, schedule.seconds / 2)
+        good = candidate = self._snapshot()
+        written, measuring, done = -np.inf, 0.0, self._done(self.record.seconds, 0.0)
+        while done < 1:
+            record, now = self.record, self._elapsed()
+            if now > written + CHECKPOINT_SECONDS:
+                written = now + 20 * self._write(*good)
+            rng = np.random.default_rng([schedule.seed, record.rounds + 1])
+            left, caution = (schedule.steps or np.inf) - record.steps, 0.5 ** len(record.setbacks)
+            try:
+                steps = learner.advance(Round(record.rounds, done, left, caution, rng))
+            except Setback as setback:
+                candidate = good
+                self._go_back(good[0], f"at step {record.steps:,}, {setback}")
+                continue
+            now = self._elapsed()
+            self.record = replace(
+                record, rounds=record.rounds + 1, steps=record.steps + steps, seconds=now
+            )
+            if self.record.rounds - candidate[2].rounds >= PROBATION:
+                good, candidate = candidate, self._snapshot()
+            before, done = done, self._done(now, setup)
+            due = int(done * POINTS) > int(before * POINTS) or not record.curve
+            if due and (measuring <= MEASURING * now or done >= 1):
+                self._measure(max(MEASURING * now - measuring, 1.0))
+                measuring += self._elapsed() - now
+            if schedule.progress:
+                curve, setbacks = self.record.curve, self.record.setbacks
+                latest = curve[-1] if curve else None
+                schedule.progress(Status(done, self.record.steps, now, latest, setbacks))
+
+    def _go_back(self, state: dict[str, Array], cause: str) -> None:
+        record = self.record
+        self.learner.restore(state)
+        self.record = replace(record, rounds=record.rounds + 1, setbacks=(*record.setbacks, cause))
+        if len(self.record.setbacks) > MOST_SETBACKS:
+            raise NotConverged(
+                f"the training failed: {cause}. It had gone back {MOST_SETBACKS} times, with ever "
+                "smaller steps. Its last good policy is kept. Try another seed or the defaults.",
+                self._finish(),
+            )
+
+    def _measure(self, seconds: float) -> None:
+        if found := self.learner.measure(seconds):
+            (own, error), record = found, self.record
+            values = (own.value, own.lower, own.upper)
+            point = Point(record.steps, record.seconds, *map(float, values), own.evidence, error)
+            self.record = replace(record, curve=(*record.curve, point))
+
+    def _done(self, seconds: float, setup: float) -> float:
+        by_time = (seconds - setup) / (self.schedule.seconds - setup)
+        return min(max(by_time, self.record.steps / (self.schedule.steps or np.inf)), 1.0)
+
+    def _elapsed(self) -> float:
+        return time.perf_counter() - self.began
+
+    def _snapshot(self) -> tuple[dict[str, Array], Any, Record]:
+        policy = self.learner.policy() if self.schedule.checkpoint else None
+        return self.learner.state(), policy, self.record
+
+    def _finish(self) -> Run:
+        self.record = record = replace(self.record, seconds=self._elapsed())
+        if self.schedule.checkpoint:
+            self._write(*self._snapshot())
+        return Run(
+            self.learner.policy(), self.algorithm, self.model, self.criterion, record.steps,
+            record.seconds, record.curve, record.setbacks, getattr(self.learner, "learned", None),
+        )  # fmt: skip
+
+    def _identity(self) -> dict[str, Any]:
+        return {
+            "algorithm": self.algorithm,
+            "criterion": str(self.criterion),
+            "seed": self.schedule.seed,
+            **self.options,
+        }
+
+    def _write(self, state: dict[str, Array], policy: Any, record: Record) -> float:
+        """The seconds that it took."""
+        began = time.perf_counter()
+        if path := self.schedule.checkpoint:
+            write_checkpoint(self.model, policy, path, self._identity(), vars(record), state)
+        return time.perf_counter() - began
+
+    def _read(self) -> dict[str, Array] | None:
+        path = self.schedule.checkpoint
+        if path is None or not os.path.exists(check_writable(path)):
+            return None
+        saved, state = read_checkpoint(self.model, path, self._identity())
+        try:
+            curve = tuple(Point(*point) for point in saved["curve"])
+            counts = int(saved["rounds"]), int(saved["steps"]), float(saved["seconds"])
+            self.record = Record(*counts, curve, tuple(saved["setbacks"]))
+        except (KeyError, TypeError, ValueError) as error:
+            raise ModelError(f"{path}: it is damaged ({error}). Delete it.") from None
+        self.began -= self.record.seconds
+        return state
+
+
+def copy_into(parts: dict[str, Array], state: dict[str, Array]) -> None:
+    """Restore arrays in place."""
+    for name, part in parts.items():
+        if state[name].shape != part.shape:
+            raise ValueError(f"{name} has the shape {state[name].shape}, not {part.shape}")
+        part[...] = state[name]

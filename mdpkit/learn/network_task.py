@@ -1,0 +1,196 @@
+"""PPO's view of a queueing network: an actor and a critic on the queue lengths."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdpkit.core.arrays import Array, Floats, Rng
+from mdpkit.core.errors import NotConverged
+from mdpkit.core.estimate import Estimate
+from mdpkit.core.plan import Plan
+from mdpkit.learn.driver import Setback
+from mdpkit.learn.neural import Descent, Perceptron
+from mdpkit.learn.task import UNAVAILABLE, Expectation, Tuning
+from mdpkit.queueing.dynamics import NetworkDynamics
+from mdpkit.queueing.events import Events
+from mdpkit.queueing.factored import available, marginals
+from mdpkit.queueing.first import first_rule, settled_start
+from mdpkit.queueing.load import essential, least_load
+from mdpkit.queueing.paths import DENSE, PLAIN, Paths
+from mdpkit.queueing.perceptron import FEATURES, Layers, PerceptronPolicy, features
+from mdpkit.queueing.simulate import simulate
+from mdpkit.simulation import intervals
+
+PATHS, CRITIC_WIDTH = 250, 64
+LEAK = 0.1  # the part of the slack that the first actor spends on trying the other options
+MONOTONE = 30.0
+UNSTABLE = 2.0  # times the least cost so far
+REACH, MARGIN, FORGETTING = 1.1, 4, 0.999  # the radius follows the most jobs that were seen lately
+
+
+class NetworkTask:
+    tuning = Tuning(actor_step=4e-3, critic_step=5e-3, stride=8, residual=2500.0, batch=500)
+
+    def __init__(
+        self, events: Events, decay: float, device: torch.device, seconds: float, rng: Rng
+    ) -> None:
+        self.real, self.decay, self.device = events, decay, device
+        self.events = events = events.with_sinks(events.free)
+        self.dynamics, self.jumps = NetworkDynamics(events), events.jumps()
+        self.shrinking = -(self.jumps.sum(axis=1) * ~(self.jumps * events.finite).any(axis=1))
+        self.clock = self.dynamics.clock
+        self.discount = self.clock / (self.clock + decay)
+        widths = np.diff(events.first)
+        self.real_slots = np.arange(widths.max()) < widths[:, None]
+        self.slots = (events.first[:-1, None] + np.arange(widths.max())) * self.real_slots
+
+        start = settled_start(self.real, decay, PATHS, seconds, rng)
+        self.states, self.outside = start.states, first_rule(self.real, 1e-6, start.pull)
+        held = start.states.sum(axis=1)
+        self.scale = np.where(events.free, np.inf, 1 + 2 * held.mean() / events.classes)
+        # The most jobs seen; the cost's unit, its recent mean and its least; the critic's unit.
+        self.levels = np.array([held.max(), start.cost, 1, 1 if start.settled else np.inf, 1.0])
+        self.levels[4] = self._relaxation(held.mean()) / math.sqrt(events.classes)
+        self.sums = np.zeros((2, PATHS))
+
+        inputs, width = FEATURES * events.classes, 32 * math.ceil((events.classes + 1) / 32 + 0.75)
+        self.chooser = Perceptron([inputs, width, width, events.options], torch.relu, rng)
+        self._imitate(*first_rule(self.real, LEAK, start.pull))
+        sizes = [inputs, CRITIC_WIDTH, CRITIC_WIDTH, events.classes + 1]
+        self.judge = Perceptron(sizes, torch.nn.functional.silu, rng)
+        self.actor = Descent(list(self.chooser.to(device).parameters()))
+        self.critic = Descent(list(self.judge.to(device).parameters()))
+        self.layers = self.policy().layers
+
+    @property
+    def unit(self) -> float:
+        return float(self.levels[1] / self.clock)
+
+    def policy(self) -> PerceptronPolicy:
+        first, second, last = self.chooser.matrices()
+        radius = math.ceil(REACH * self.levels[0] + MARGIN)
+        layers = Layers.of(self.real, first, second, last, self.scale, radius, *self.outside)
+        return PerceptronPolicy(self.real, layers)
+
+    def restart(self, steps: int, rng: Rng) -> None:
+        """The discounted cost weighs the states as a path does that restarts at that rate."""
+        self.states[rng.random(PATHS) > self.discount**steps] = 0
+
+    def trail(self, strides: Array, rng: Rng) -> tuple[Array, Floats, Floats]:
+        events, policy, seed = self.events, self.policy(), int(rng.integers(2**62))
+        paths = Paths(events, policy, PATHS, seed, PLAIN if self.decay else DENSE)
+        paths.place(self.states)
+        states, self.states[:] = paths.trail(strides), paths.states()
+        effort = policy.effort(states.reshape(-1, events.classes)).T.reshape(-1, *states.shape[:2])
+        rates = events.by_option(events.rate)
+        busy = np.tensordot(rates[:-1], effort, 1) + rates[-1]
+        ticks = np.divide(self.clock, busy, np.ones(busy.shape), where=(busy > 0) & (paths.mode == DENSE))
+        return states, effort[self.slots] * self.real_slots[..., None, None], ticks
+
+    def watch(self, states: Array, costs: Floats, ticks: Floats) -> None:
+        levels, events = self.levels, self.events
+        levels[0] = max(FORGETTING * levels[0], (states @ self.layers.counted).max())
+        self.sums += (costs * ticks).sum(axis=0), ticks.sum(axis=0)
+        # The plain costs are watched, since a critic that has gone wrong would hide the drift.
+        plain = events.costs(states.reshape(-1, events.classes)).sum(axis=0)
+        levels[2] += 0.2 * (np.average(plain, weights=ticks.ravel()) / levels[1] - levels[2])
+        levels[3] = min(levels[3], levels[2]) if levels[3] < np.inf else np.inf
+        crowded = (states @ self.layers.counted).mean() > events.classes
+        if levels[2] > UNSTABLE * levels[3] and crowded and not self.decay:
+            before, now = levels[1] * levels[3], levels[1] * levels[2]
+            raise Setback(f"its policy went unstable: the cost rose from {before:.4g} to {now:.4g}")
+
+    def value(self, states: Array) -> Tensor:
+        """Each job has a price that depends on the state, as befits a nearly quadratic cost."""
+        seen = self._seen(states)
+        prices = self.judge(seen)
+        worth = (prices[:, 1:] * (seen[:, : self.events.classes] + 0.5)).sum(dim=1)
+        return (worth + 0.2 * prices[:, 0]) * self.levels[4]
+
+    def expectation(self, states: Array) -> Expectation:
+        events, size = self.events, len(states)
+        event, origin = np.nonzero(events.possible(states))
+        values = self.value(np.concatenate([states, states[origin] + self.jumps[event]]))
+        here, chances = values[:size], self.discount * events.rate[event] / self.clock
+        changes = (values[size:] - here[self._tensor(origin)]) * self._tensor(chances).to(values)
+        costs = self._tensor(events.costs(states) / self.levels[1]).to(values)
+        places = self._tensor(events.option[event] * size + origin)
+        parts = costs.flatten().index_add(0, places, changes).view(-1, size)
+        common = parts[-1] - (1 - self.discount) * here
+        # One more job never helps. A critic that thinks so rewards idling, and a policy that idles
+        # while its queues grow has just such a V, so that error would feed on itself.
+        wrong = torch.relu(changes * self._tensor(self.shrinking[event]).to(values)).square()
+        fault = torch.zeros_like(here).index_add(0, self._tensor(origin), MONOTONE * wrong)
+        return Expectation(here, common, parts[self._tensor(self.slots)], fault)
+
+    def fit(self, loss: Tensor, states: Array, size: float) -> None:
+        self.critic.step(loss, size)
+
+    def log_chances(self, states: Array, actions: Array | None = None) -> Tensor:
+        events, layers = self.events, self.layers
+        allowed = available(events, states) & (states[:, layers.gate] < layers.limit)
+        if actions is not None and events.shared:
+            left, rows = states.copy(), np.arange(len(states))
+            for d, needs in enumerate(events.needs[actions + events.first[:-1]].T[:-1]):
+                left[rows, needs] -= needs >= 0
+                own = slice(events.first[d + 1], events.first[d + 2])
+                allowed[:, own] &= available(events, left)[:, own]
+        logits = self.chooser(self._seen(states)).T[self._tensor(self.slots)]
+        lacking = self._tensor(~(allowed.T[self.slots] & self.real_slots[..., None]))
+        return logits.masked_fill(lacking, UNAVAILABLE).log_softmax(dim=1)
+
+    def effort(self, states: Array, log_chances: Tensor) -> Tensor:
+        if not self.events.shared:
+            return log_chances.exp()
+
+        def chances(taken: Array, d: int) -> Tensor:
+            lacking = self._tensor(~available(self.events, states - taken).T[self.slots[d]])
+            return log_chances[d].masked_fill(lacking, UNAVAILABLE).softmax(dim=0)
+
+        return torch.stack(marginals(self.events, chances))
+
+    def importance(self, states: Array) -> Floats:
+        """The terms grow with the cost, so their relative errors are what is weighed."""
+        return np.asarray((1 + states @ self.events.holding / self.levels[1] / self.levels[2]) ** -2)
+
+    def measure(self, seconds: float) -> Estimate | None:
+        if self.decay:
+            try:
+                return simulate(self.real, self.policy(), self.decay, Plan(0, None, seconds, 0.01))
+            except NotConverged:
+                return None
+        mean, half = intervals.batch_means(intervals.ratios(*self.sums) * self.levels[1])
+        self.sums[:] = 0
+        return Estimate(mean, mean - half, mean + half, "simulated", "the training paths")
+
+    def parts(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name) for name in ("states", "scale", "levels", "sums")}
+        return arrays | self.actor.tensors("actor") | self.critic.tensors("critic")
+
+    def _relaxation(self, jobs: float) -> float:
+        """About the ticks that this many jobs take to drain, which sets the size of the values."""
+        events = self.events
+        slack = max(1 - least_load(essential(events)).loads.max(), 1 / (2 + jobs))
+        arrivals = events.most(events.rate * (events.source < 0)) / self.clock or 1.0
+        slowest = events.rate[events.source >= 0].min(initial=self.clock) / self.clock
+        ticks = (1 + 2 * jobs / events.classes) / min(arrivals, slowest) / slack / 4
+        return float(1 / (1 / ticks + 1 - self.discount))
+
+    @torch.no_grad()
+    def _imitate(self, base: Floats, slopes: Floats) -> None:
+        """Make the actor this rule: its first hidden units pass the queue lengths through."""
+        (first, second, last), count = self.chooser.layers, self.events.classes
+        last[1][:] = torch.tensor(base)
+        if slopes.any():
+            for (weight, bias), shift in ((first, 0.5), (second, 0.0)):
+                weight[:count], bias[:count] = torch.eye(count, weight.shape[1]), shift
+            last[0][:, :count] = torch.tensor(slopes * np.where(self.events.free, 0, self.scale))
+
+    def _seen(self, states: Array) -> Tensor:
+        return self._tensor(features(states, self.scale))
+
+    def _tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(values).to(self.device)

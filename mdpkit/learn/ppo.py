@@ -1,0 +1,217 @@
+"""PPO-Clip for the average or the discounted cost, on any `Task`.
+
+The default estimator takes the advantage of every option from the model and the critic, and sums
+the clipped objective over them. Its critic minimizes the model-based terms themselves beside the
+TD(lambda) error. A policy depends on the small differences between neighbouring values, which a
+fit to the values alone gets badly wrong in heavy traffic.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdpkit.core.arrays import Array, Floats, Rng
+from mdpkit.core.estimate import Estimate
+from mdpkit.learn import advantages, neural
+from mdpkit.learn.driver import Round
+from mdpkit.learn.neural import array
+from mdpkit.learn.task import UNAVAILABLE, Expectation, Task
+
+CLIP = 0.2
+LOOKS, TRACE = 16, 1 - 1 / 64  # states of a path that the critic sees in a round; its lambda
+LEAST_ROUNDS = 400  # a small budget of steps is cut into at least this many
+CRITIC_LEAD = 30  # rounds before the actor starts, and as many again until it has full steps
+ACTOR_BATCH = 2000
+BARRIER = 0.01  # the share of the cost that is spent at first on keeping every option alive
+# For the estimators that sample their actions.
+TICKS, EPOCHS, WINDOW, GAE_DISCOUNT, GAE_TRACE, SAMPLED_STEP = 128, 2, 32, 0.998, 0.95, 0.25
+
+
+class Walk(NamedTuple):
+    states: Array  # [times + 1, paths, ...]
+    actions: Array
+    costs: Floats
+
+
+def clipped_cost(chances: Tensor, old: Tensor, advantage: Tensor) -> Tensor:
+    """PPO's pessimistic estimate of the change in cost: the larger of the plain and the clipped."""
+    clipped = chances.clamp(old * (1 - CLIP), old * (1 + CLIP))
+    return torch.maximum(chances * advantage, clipped * advantage)
+
+
+def policy_terms(expected: Expectation, effort: Tensor) -> Tensor:
+    """c + discount E[V(next)] - V(state), with each option weighted by `effort`."""
+    return expected.common + (expected.options * effort).sum(dim=(0, 1))
+
+
+class Ppo:
+    def __init__(self, task: Task, estimator: str, steps: int | None) -> None:
+        self.task, self.estimator, self.paths = task, estimator, len(task.states)
+        most = LOOKS * task.tuning.stride if estimator == "model" else TICKS
+        fair = (steps or math.inf) / self.paths / LEAST_ROUNDS
+        self.ticks = int(min(most, max(fair, 4 if estimator == "model" else WINDOW)))
+        self.gain = np.zeros(1)
+
+    def advance(self, now: Round) -> int:
+        task, ticks = self.task, math.ceil(min(self.ticks, now.steps_left / self.paths))
+        size = now.caution**0.5 * min(1, 2 * (1 - now.done), (now.number + 1) / 10)
+        lead = max(now.number / CRITIC_LEAD, now.done / 0.1) - 1
+        actor_size = size * now.caution**0.5 * min(lead, 1) * task.tuning.actor_step
+        critic_size = size * task.tuning.critic_step
+        task.restart(ticks, now.rng)
+        if self.estimator != "model":
+            self._sampled(ticks, SAMPLED_STEP * critic_size, SAMPLED_STEP * actor_size, now.rng)
+            return ticks * self.paths
+        # Each step is looked at by chance; the first always is.
+        rate = min(LOOKS / self.ticks, 1.0)
+        looks = np.flatnonzero(np.append(True, now.rng.random(ticks - 1) < rate))
+        strides = np.diff(looks, append=ticks)
+        states, effort, lengths = task.trail(strides, now.rng)
+        options = self._criticize(states, effort, lengths, strides, rate, critic_size)
+        if actor_size > 0:
+            barrier = BARRIER * (1 - now.done) ** 2
+            self._improve(_flat(states), options, lengths.ravel(), barrier, actor_size)
+        return ticks * self.paths
+
+    def _criticize(
+        self, states: Array, effort: Floats, lengths: Floats, strides: Array, rate: float,
+        size: float,
+    ) -> Floats:  # fmt: skip
+        """Fit the critic to a few whole paths at a time. Return its costs of all the options."""
+        task, options, seen = self.task, np.empty(effort.shape), np.empty(lengths.shape)
+        batches = min(math.ceil(lengths.size / task.tuning.batch), self.paths)
+        for paths in np.array_split(np.arange(self.paths), batches):
+            own, ticks = _flat(states[:, paths]), lengths[:, paths]
+            expected = task.expectation(own)
+            like = expected.common
+            terms = policy_terms(expected, _tensor(effort[..., paths], like).flatten(2))
+            seen[:, paths] = array(terms).reshape(ticks.shape)
+            options[..., paths] = array(expected.options).reshape(*effort.shape[:3], -1)
+            self.gain += (np.average(seen[:, paths], weights=ticks) - self.gain) * min(3 / batches, 1)
+            errors = (seen[:, paths] - self.gain) * ticks / lengths.mean() ** 2
+            errors = advantages.thinned(errors, strides, rate, TRACE * task.discount)
+            weights = task.tuning.residual * task.importance(own) * ticks.ravel() / lengths.mean()
+            squares = _tensor(weights, like) * ((terms - self.gain.item()) ** 2 + expected.fault)
+            task.fit(_pull(expected.value, errors) + squares.mean() / 2, own, size)
+        task.watch(states, seen, lengths)
+        return options.reshape(*effort.shape[:2], -1)
+
+    def _improve(
+        self, states: Array, options: Floats, lengths: Floats, barrier: float, size: float
+    ) -> None:
+        """The clipped objective, summed over the options of every decision."""
+        task = self.task
+        with torch.no_grad():
+            logs = task.log_chances(states)
+            old, costs = task.effort(states, logs), _tensor(options, logs)
+            advantage = (costs - (old * costs).sum(dim=1, keepdim=True)) * _tensor(
+                lengths / lengths.mean(), logs
+            )
+            # The logarithmic barrier leaves an option the chance to prove itself later.
+            alive = (logs > UNAVAILABLE / 2) * barrier / (logs.shape[0] * logs.shape[1])
+        for start in range(0, len(states), ACTOR_BATCH):
+            part = slice(start, start + ACTOR_BATCH)
+            logs = task.log_chances(states[part])
+            effort = task.effort(states[part], logs)
+            cost = clipped_cost(effort, old[..., part], advantage[..., part])
+            task.actor.step((cost - alive[..., part] * logs).sum() / ACTOR_BATCH, size)
+
+    def _sampled(self, ticks: int, critic_size: float, actor_size: float, rng: Rng) -> None:
+        """The textbook round: one action, and one estimate of its advantage, for each step."""
+        task, walk = self.task, self.walk(ticks, rng)
+        advantage, errors = (sums.ravel() for sums in self.estimate(walk, self.estimator))
+        task.watch(walk.states[:-1], walk.costs, np.ones(walk.costs.shape))
+        states, actions = _flat(walk.states[:-1]), _flat(walk.actions)
+        advantage = (advantage - advantage.mean()) / (advantage.std() or 1.0)
+        with torch.no_grad():
+            old, targets = self._log_chance(states, actions), array(task.value(states)) + errors
+        for _ in range(EPOCHS):
+            for part in np.array_split(rng.permutation(len(states)), 1 + len(states) // ACTOR_BATCH):
+                value = task.value(states[part])
+                task.fit(_pull(value, targets[part] - array(value)), states[part], critic_size)
+                if actor_size > 0:
+                    ratio = (self._log_chance(states[part], actions[part]) - old[part]).exp()
+                    cost = clipped_cost(ratio, ratio.new_ones(1), _tensor(advantage[part], ratio))
+                    task.actor.step(cost.mean(), actor_size)
+
+    def walk(self, ticks: int, rng: Rng) -> Walk:
+        task, policy = self.task, self.task.policy()
+        states, actions, costs = [task.states.copy()], [], []
+        for _ in range(ticks):
+            actions.append(policy.act(states[-1], rng))
+            after, rewards = task.dynamics.step(states[-1], actions[-1], rng)
+            states.append(after.astype(np.int64))
+            costs.append(-rewards / task.unit)
+        task.states[:] = states[-1]
+        return Walk(np.array(states), np.array(actions), np.array(costs))
+
+    @torch.no_grad()
+    def estimate(self, walk: Walk, estimator: str) -> tuple[Floats, Floats]:
+        """[times, paths]: the advantages of the actions taken, and the errors of the critic."""
+        task, shape, discount = self.task, walk.costs.shape, self.task.discount
+        if estimator in ("gae", "window"):
+            values = array(task.value(_flat(walk.states))).reshape(-1, shape[1])
+            if estimator == "gae":
+                discount = GAE_DISCOUNT if discount == 1 else discount
+            first = later = walk.costs + discount * values[1:] - values[:-1]
+        else:
+            states = _flat(walk.states[:-1])
+            expected = task.expectation(states)
+            taken = expected.options.gather(1, _places(_flat(walk.actions), expected.options))
+            effort = task.effort(states, task.log_chances(states))
+            first = array(expected.common + taken.sum(dim=(0, 1))).reshape(shape)
+            later = array(policy_terms(expected, effort)).reshape(shape)
+        # Under a discount this only shifts the critic by a constant.
+        first, later = first - later.mean(), later - later.mean()
+        if estimator == "gae":
+            sums = advantages.generalized(later, discount, GAE_TRACE)
+        elif estimator == "regenerative":
+            sums = advantages.regenerative(first, later, _renewed(walk.states), discount)
+        else:
+            sums = advantages.windowed(first, later, WINDOW, discount)
+        return sums, sums - first + later
+
+    def _log_chance(self, states: Array, actions: Array) -> Tensor:
+        logs = self.task.log_chances(states, actions)
+        return logs.gather(1, _places(actions, logs)).sum(dim=(0, 1))
+
+    def policy(self) -> Any:
+        return self.task.policy()
+
+    def measure(self, seconds: float) -> tuple[Estimate, float] | None:
+        found = self.task.measure(seconds)
+        return (found, math.nan) if found else None
+
+    def state(self) -> dict[str, Array]:
+        return neural.copies(self.task.parts() | {"gain": self.gain})
+
+    def restore(self, state: dict[str, Array]) -> None:
+        neural.restore(self.task.parts() | {"gain": self.gain}, state)
+
+
+def _pull(values: Tensor, errors: Floats) -> Tensor:
+    """A loss with the gradient of half the mean squared error, up to a constant in the values."""
+    return -(values * _tensor(errors.ravel() - errors.mean(), values)).mean()
+
+
+def _renewed(states: Array) -> Array:
+    """Whether each step ends in the state that these paths visit most: on a network, often empty."""
+    rows = states[1:].reshape(*states[1:].shape[:2], -1)
+    kinds, counts = np.unique(_flat(rows)[::7], axis=0, return_counts=True)
+    return np.asarray((rows == kinds[counts.argmax()]).all(axis=2))
+
+
+def _places(actions: Array, like: Tensor) -> Tensor:
+    """[decisions, 1, batch], for `gather`."""
+    return torch.as_tensor(actions.reshape(len(actions), -1).T[:, None], device=like.device)
+
+
+def _flat(paths: Array) -> Array:
+    return paths.reshape(-1, *paths.shape[2:])
+
+
+def _tensor(values: Array, like: Tensor) -> Tensor:
+    return torch.as_tensor(values).to(like)

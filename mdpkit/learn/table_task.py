@@ -1,0 +1,107 @@
+"""PPO's view of a finite MDP: a logit for each pair, and a value for each state.
+
+Some paths restart anywhere, so that no state is left untrained because the policy avoids it.
+A step of the critic moves each value to the mean of its targets. All of it stays on the CPU.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdpkit.core.arrays import Array, Floats, Rng
+from mdpkit.core.criteria import Criterion, Discounted
+from mdpkit.core.errors import NotConverged
+from mdpkit.core.estimate import Estimate
+from mdpkit.core.mdp import MDP
+from mdpkit.core.settings import OutOfTime, Settings
+from mdpkit.learn.neural import Descent, array
+from mdpkit.learn.task import UNAVAILABLE, Expectation, Tuning
+from mdpkit.tabular import judging
+from mdpkit.tabular.dynamics import TableDynamics
+from mdpkit.tabular.policy import TablePolicy
+
+PATHS = 250
+ANYWHERE, AT_START = 0.25, 0.05  # the chances that a path restarts in a round
+
+
+class TableTask:
+    tuning = Tuning(actor_step=0.1, critic_step=1.0, stride=1, residual=0.0, batch=10**9)
+
+    def __init__(self, mdp: MDP, criterion: Criterion, rng: Rng) -> None:
+        self.mdp, self.criterion, self.dynamics = mdp, criterion, TableDynamics(mdp)
+        self.discount = criterion.discount if isinstance(criterion, Discounted) else 1.0
+        self.rows, self.states = self.dynamics.rows, self.dynamics.start(PATHS, rng)
+        # The barrier must be small beside what the choice of an action can change.
+        spread = np.abs(mdp.costs - np.median(mdp.costs))
+        self.unit = float(np.median(spread[spread > 0]) / 100) if spread.any() else 1.0
+        self.costs = mdp.costs / self.unit
+        self.logits = torch.zeros(len(mdp.actions), requires_grad=True)
+        self.values = torch.zeros(mdp.n_states, dtype=torch.float64, requires_grad=True)
+        self.actor = Descent([self.logits])
+
+    def policy(self) -> TablePolicy:
+        logits, starts, states = array(self.logits) + np.float64(0), self.mdp.offsets[:-1], self.mdp.states
+        odds = np.exp(logits - np.maximum.reduceat(logits, starts)[states])
+        return TablePolicy(self.mdp, odds / np.add.reduceat(odds, starts)[states])
+
+    def restart(self, steps: int, rng: Rng) -> None:
+        draws = rng.random(PATHS)
+        anew = draws > (1 - AT_START) * self.discount**steps
+        self.states[anew] = self.dynamics.start(anew.sum(), rng)
+        anywhere = rng.random(PATHS) < ANYWHERE
+        self.states[anywhere] = rng.integers(self.mdp.n_states, size=anywhere.sum())
+
+    @torch.no_grad()
+    def trail(self, strides: Array, rng: Rng) -> tuple[Array, Floats, Floats]:
+        states, chances = [], []
+        for _ in strides:  # which are all 1
+            states.append(self.states.copy())
+            chances.append(array(self.log_chances(self.states).double().exp()))
+            edges = chances[-1][0].cumsum(axis=0)
+            actions = (edges <= rng.random(PATHS) * edges[-1]).sum(axis=0)
+            self.states[:] = self.dynamics.step(self.states, actions, rng)[0]
+        effort = np.stack(chances, axis=2)
+        effort /= effort.sum(axis=1, keepdims=True)
+        return np.array(states), effort, np.ones((len(strides), PATHS))
+
+    def watch(self, states: Array, costs: Floats, ticks: Floats) -> None:
+        """A finite model cannot go unstable, and its policy is measured exactly."""
+
+    def value(self, states: Array) -> Tensor:
+        return self.values[torch.from_numpy(states)]
+
+    def expectation(self, states: Array) -> Expectation:
+        values, (distinct, inverse) = array(self.values), np.unique(states, return_inverse=True)
+        rows = self.rows[distinct]
+        used, options = rows[rows >= 0], np.zeros(rows.shape)
+        options[rows >= 0] = self.costs[used] + self.discount * (self.mdp.transitions[used] @ values)
+        options = (options - values[distinct, None]) * (rows >= 0)
+        here = self.value(states)
+        nothing = torch.zeros_like(here)
+        return Expectation(here, nothing, torch.from_numpy(options[inverse].T[None]), nothing)
+
+    def fit(self, loss: Tensor, states: Array, size: float) -> None:
+        (slope,) = torch.autograd.grad(loss, self.values)
+        visits = np.maximum(np.bincount(states, minlength=self.mdp.n_states), 1)
+        array(self.values)[:] -= size * len(states) * array(slope) / visits
+
+    def log_chances(self, states: Array, actions: Array | None = None) -> Tensor:
+        rows = torch.from_numpy(self.rows[states].T[None])
+        return self.logits[rows].masked_fill(rows < 0, UNAVAILABLE).log_softmax(dim=1)
+
+    def effort(self, states: Array, log_chances: Tensor) -> Tensor:
+        return log_chances.exp()
+
+    def importance(self, states: Array) -> Floats:
+        return np.ones(len(states))
+
+    def measure(self, seconds: float) -> Estimate | None:
+        try:
+            return judging.assess(self.policy(), self.criterion, Settings(1e-5, seconds=seconds))
+        except (NotConverged, OutOfTime):
+            return None
+
+    def parts(self) -> dict[str, Any]:
+        return {"states": self.states, "values": self.values} | self.actor.tensors("actor")
