@@ -166,7 +166,7 @@ def train(
     criterion: Criterion | None = None,
     *,
     minutes: float | None = None,
-    steps: int | None = None,
+    steps: Any = None,
     seed: int = 0,
     device: Any = "cpu",
     checkpoint: PathLike | None = None,

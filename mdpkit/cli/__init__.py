@@ -6,7 +6,7 @@ import sys
 import typer
 
 from mdpkit import __version__
-from mdpkit.cli import bound, gallery, solve, verify
+from mdpkit.cli import bound, gallery, solve, train, verify
 from mdpkit.cli.output import BAD_INPUT, NOT_CONVERGED, note
 from mdpkit.core.errors import MDPKitError, ModelError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     solve.solve,
     bound.bound,
+    train.train,
     verify.verify,
     verify.compare,
     gallery.models,

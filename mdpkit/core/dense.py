@@ -28,7 +28,9 @@ def dense(weights: Array, inputs: Array, floor: float, out: Array) -> None:
 def _tile(typer: Any, weights: Any, inputs: Any, out: Any, row: Any, lane: Any, floor: Any) -> Any:
     def generate(target: Any, builder: Any, signature: Any, args: Any) -> Any:
         kinds, vector = signature.args[:3], ir.VectorType(ir.FloatType(), LANES)
-        arrays = [target.make_array(k)(target, builder, a) for k, a in zip(kinds, args[:3], strict=True)]
+        arrays = [
+            target.make_array(k)(target, builder, a) for k, a in zip(kinds, args[:3], strict=True)
+        ]
         count, depth = cgutils.unpack_tuple(builder, arrays[0].shape)
         top, left, least = args[3:]
 

@@ -82,7 +82,9 @@ class VectorEnvironment(VectorEnv[Any, Any, Any]):
         return {"action_mask": self.action_masks(), "_action_mask": np.ones(self.num_envs, bool)}
 
 
-def make(dynamics: Dynamics, copies: int | None, max_steps: int | None) -> Environment | VectorEnvironment:
+def make(
+    dynamics: Dynamics, copies: int | None, max_steps: int | None
+) -> Environment | VectorEnvironment:
     for name, value in (("copies", copies), ("max_steps", max_steps)):
         if value is not None and not (isinstance(value, int | np.integer) and value > 0):
             raise ModelError(f"{name}: {value!r} is not a whole number from 1 up.")

@@ -16,7 +16,10 @@ class ProgressBar:
     def __call__(self, status: Status) -> None:
         for setback in status.setbacks[self.setbacks :]:
             print(f"going back to the last good state: {setback}", file=sys.stderr)
-        self.setbacks, line = len(status.setbacks), f"{status.seconds:.0f} s  {status.steps:,} steps"
+        self.setbacks, line = (
+            len(status.setbacks),
+            f"{status.seconds:.0f} s  {status.steps:,} steps",
+        )
         if point := status.latest:
             half = (point.upper - point.lower) / 2
             line += f"  value {point.value:.5g} +- {half:.2g} ({point.evidence})"

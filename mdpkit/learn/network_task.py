@@ -26,13 +26,15 @@ from mdpkit.simulation import intervals
 
 PATHS, CRITIC_WIDTH = 250, 64
 LEAK = 0.1  # the part of the slack that the first actor spends on trying the other options
-MONOTONE = 30.0
+MONOTONE = 30.0  # the weight of a fall in V as jobs are added, beside a term's
 UNSTABLE = 2.0  # times the least cost so far
 REACH, MARGIN, FORGETTING = 1.1, 4, 0.999  # the radius follows the most jobs that were seen lately
 
 
 class NetworkTask:
-    tuning = Tuning(actor_step=4e-3, critic_step=5e-3, stride=8, residual=2500.0, batch=500)
+    tuning = Tuning(
+        actor_step=4e-3, critic_step=5e-3, stride=8, trace=0.984, residual=25000.0, batch=500
+    )
 
     def __init__(
         self, events: Events, decay: float, device: torch.device, seconds: float, rng: Rng
@@ -87,7 +89,9 @@ class NetworkTask:
         effort = policy.effort(states.reshape(-1, events.classes)).T.reshape(-1, *states.shape[:2])
         rates = events.by_option(events.rate)
         busy = np.tensordot(rates[:-1], effort, 1) + rates[-1]
-        ticks = np.divide(self.clock, busy, np.ones(busy.shape), where=(busy > 0) & (paths.mode == DENSE))
+        ticks = np.divide(
+            self.clock, busy, np.ones(busy.shape), where=(busy > 0) & (paths.mode == DENSE)
+        )
         return states, effort[self.slots] * self.real_slots[..., None, None], ticks
 
     def watch(self, states: Array, costs: Floats, ticks: Floats) -> None:
@@ -154,7 +158,9 @@ class NetworkTask:
 
     def importance(self, states: Array) -> Floats:
         """The terms grow with the cost, so their relative errors are what is weighed."""
-        return np.asarray((1 + states @ self.events.holding / self.levels[1] / self.levels[2]) ** -2)
+        return np.asarray(
+            (1 + states @ self.events.holding / self.levels[1] / self.levels[2]) ** -2
+        )
 
     def measure(self, seconds: float) -> Estimate | None:
         if self.decay:

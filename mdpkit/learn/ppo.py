@@ -21,13 +21,14 @@ from mdpkit.learn.neural import array
 from mdpkit.learn.task import UNAVAILABLE, Expectation, Task
 
 CLIP = 0.2
-LOOKS, TRACE = 16, 1 - 1 / 64  # states of a path that the critic sees in a round; its lambda
+LOOKS = 16  # states of a path that the critic sees in a round
 LEAST_ROUNDS = 400  # a small budget of steps is cut into at least this many
 CRITIC_LEAD = 30  # rounds before the actor starts, and as many again until it has full steps
 ACTOR_BATCH = 2000
-BARRIER = 0.01  # the share of the cost that is spent at first on keeping every option alive
+BARRIER = 0.03  # the share of the cost that is spent at first on keeping every option alive
 # For the estimators that sample their actions.
-TICKS, EPOCHS, WINDOW, GAE_DISCOUNT, GAE_TRACE, SAMPLED_STEP = 128, 2, 32, 0.998, 0.95, 0.25
+TICKS, EPOCHS, SAMPLED_LEAD, SAMPLED_STEP = 128, 2, 5, 0.5
+WINDOW, GAE_DISCOUNT, GAE_TRACE = 32, 0.998, 0.95
 
 
 class Walk(NamedTuple):
@@ -58,7 +59,13 @@ class Ppo:
     def advance(self, now: Round) -> int:
         task, ticks = self.task, math.ceil(min(self.ticks, now.steps_left / self.paths))
         size = now.caution**0.5 * min(1, 2 * (1 - now.done), (now.number + 1) / 10)
-        lead = max(now.number / CRITIC_LEAD, now.done / 0.1) - 1
+        lead = (
+            max(
+                now.number / (CRITIC_LEAD if self.estimator == "model" else SAMPLED_LEAD),
+                now.done / 0.15,
+            )
+            - 1
+        )
         actor_size = size * now.caution**0.5 * min(lead, 1) * task.tuning.actor_step
         critic_size = size * task.tuning.critic_step
         task.restart(ticks, now.rng)
@@ -90,9 +97,11 @@ class Ppo:
             terms = policy_terms(expected, _tensor(effort[..., paths], like).flatten(2))
             seen[:, paths] = array(terms).reshape(ticks.shape)
             options[..., paths] = array(expected.options).reshape(*effort.shape[:3], -1)
-            self.gain += (np.average(seen[:, paths], weights=ticks) - self.gain) * min(3 / batches, 1)
+            self.gain += (np.average(seen[:, paths], weights=ticks) - self.gain) * min(
+                3 / batches, 1
+            )
             errors = (seen[:, paths] - self.gain) * ticks / lengths.mean() ** 2
-            errors = advantages.thinned(errors, strides, rate, TRACE * task.discount)
+            errors = advantages.thinned(errors, strides, rate, task.tuning.trace * task.discount)
             weights = task.tuning.residual * task.importance(own) * ticks.ravel() / lengths.mean()
             squares = _tensor(weights, like) * ((terms - self.gain.item()) ** 2 + expected.fault)
             task.fit(_pull(expected.value, errors) + squares.mean() / 2, own, size)
@@ -127,9 +136,12 @@ class Ppo:
         states, actions = _flat(walk.states[:-1]), _flat(walk.actions)
         advantage = (advantage - advantage.mean()) / (advantage.std() or 1.0)
         with torch.no_grad():
-            old, targets = self._log_chance(states, actions), array(task.value(states)) + errors
+            old = torch.cat(list(map(self._log_chance, walk.states, walk.actions)))
+            targets = np.concatenate([array(task.value(row)) for row in walk.states[:-1]]) + errors
         for _ in range(EPOCHS):
-            for part in np.array_split(rng.permutation(len(states)), 1 + len(states) // ACTOR_BATCH):
+            for part in np.array_split(
+                rng.permutation(len(states)), 1 + len(states) // ACTOR_BATCH
+            ):
                 value = task.value(states[part])
                 task.fit(_pull(value, targets[part] - array(value)), states[part], critic_size)
                 if actor_size > 0:
@@ -151,19 +163,14 @@ class Ppo:
     @torch.no_grad()
     def estimate(self, walk: Walk, estimator: str) -> tuple[Floats, Floats]:
         """[times, paths]: the advantages of the actions taken, and the errors of the critic."""
-        task, shape, discount = self.task, walk.costs.shape, self.task.discount
+        task, discount = self.task, self.task.discount
         if estimator in ("gae", "window"):
-            values = array(task.value(_flat(walk.states))).reshape(-1, shape[1])
+            values = np.array([array(task.value(states)) for states in walk.states])
             if estimator == "gae":
                 discount = GAE_DISCOUNT if discount == 1 else discount
             first = later = walk.costs + discount * values[1:] - values[:-1]
         else:
-            states = _flat(walk.states[:-1])
-            expected = task.expectation(states)
-            taken = expected.options.gather(1, _places(_flat(walk.actions), expected.options))
-            effort = task.effort(states, task.log_chances(states))
-            first = array(expected.common + taken.sum(dim=(0, 1))).reshape(shape)
-            later = array(policy_terms(expected, effort)).reshape(shape)
+            first, later = np.stack(list(map(self._modelled, walk.states, walk.actions)), axis=1)
         # Under a discount this only shifts the critic by a constant.
         first, later = first - later.mean(), later - later.mean()
         if estimator == "gae":
@@ -174,9 +181,22 @@ class Ppo:
             sums = advantages.windowed(first, later, WINDOW, discount)
         return sums, sums - first + later
 
+    def _modelled(self, states: Array, actions: Array) -> Floats:
+        """The model-based terms: given the actions, and over the policy's."""
+        task, expected = self.task, self.task.expectation(states)
+        taken = expected.options.gather(1, _places(actions, expected.options)).sum(dim=(0, 1))
+        effort = task.effort(states, task.log_chances(states))
+        return array(
+            torch.stack([expected.common + taken, policy_terms(expected, effort)]).double()
+        )
+
     def _log_chance(self, states: Array, actions: Array) -> Tensor:
         logs = self.task.log_chances(states, actions)
         return logs.gather(1, _places(actions, logs)).sum(dim=(0, 1))
+
+    @property
+    def learned(self) -> Task:
+        return self.task
 
     def policy(self) -> Any:
         return self.task.policy()

@@ -1,7 +1,7 @@
 """PPO's view of a finite MDP: a logit for each pair, and a value for each state.
 
 Some paths restart anywhere, so that no state is left untrained because the policy avoids it.
-A step of the critic moves each value to the mean of its targets. All of it stays on the CPU.
+A step of the critic moves each value towards the mean of its targets. All of it stays on the CPU.
 """
 
 from typing import Any
@@ -23,11 +23,15 @@ from mdpkit.tabular.dynamics import TableDynamics
 from mdpkit.tabular.policy import TablePolicy
 
 PATHS = 250
+SWEPT, MOST_SWEEPS = 4_000_000, 32  # transitions in a round
+DAMPING = 8  # added to a state's visits: with fewer, the noise in a trace would grow on itself
 ANYWHERE, AT_START = 0.25, 0.05  # the chances that a path restarts in a round
 
 
 class TableTask:
-    tuning = Tuning(actor_step=0.1, critic_step=1.0, stride=1, residual=0.0, batch=10**9)
+    tuning = Tuning(
+        actor_step=0.05, critic_step=1.0, stride=1, trace=0.9, residual=0.0, batch=10**9
+    )
 
     def __init__(self, mdp: MDP, criterion: Criterion, rng: Rng) -> None:
         self.mdp, self.criterion, self.dynamics = mdp, criterion, TableDynamics(mdp)
@@ -42,7 +46,11 @@ class TableTask:
         self.actor = Descent([self.logits])
 
     def policy(self) -> TablePolicy:
-        logits, starts, states = array(self.logits) + np.float64(0), self.mdp.offsets[:-1], self.mdp.states
+        logits, starts, states = (
+            array(self.logits) + np.float64(0),
+            self.mdp.offsets[:-1],
+            self.mdp.states,
+        )
         odds = np.exp(logits - np.maximum.reduceat(logits, starts)[states])
         return TablePolicy(self.mdp, odds / np.add.reduceat(odds, starts)[states])
 
@@ -55,6 +63,7 @@ class TableTask:
 
     @torch.no_grad()
     def trail(self, strides: Array, rng: Rng) -> tuple[Array, Floats, Floats]:
+        self._sweep()
         states, chances = [], []
         for _ in strides:  # which are all 1
             states.append(self.states.copy())
@@ -76,7 +85,9 @@ class TableTask:
         values, (distinct, inverse) = array(self.values), np.unique(states, return_inverse=True)
         rows = self.rows[distinct]
         used, options = rows[rows >= 0], np.zeros(rows.shape)
-        options[rows >= 0] = self.costs[used] + self.discount * (self.mdp.transitions[used] @ values)
+        options[rows >= 0] = self.costs[used] + self.discount * (
+            self.mdp.transitions[used] @ values
+        )
         options = (options - values[distinct, None]) * (rows >= 0)
         here = self.value(states)
         nothing = torch.zeros_like(here)
@@ -84,7 +95,7 @@ class TableTask:
 
     def fit(self, loss: Tensor, states: Array, size: float) -> None:
         (slope,) = torch.autograd.grad(loss, self.values)
-        visits = np.maximum(np.bincount(states, minlength=self.mdp.n_states), 1)
+        visits = np.bincount(states, minlength=self.mdp.n_states) + DAMPING
         array(self.values)[:] -= size * len(states) * array(slope) / visits
 
     def log_chances(self, states: Array, actions: Array | None = None) -> Tensor:
@@ -102,6 +113,15 @@ class TableTask:
             return judging.assess(self.policy(), self.criterion, Settings(1e-5, seconds=seconds))
         except (NotConverged, OutOfTime):
             return None
+
+    def _sweep(self) -> None:
+        """A table learns nothing about one state from another, so the model is applied to them all.
+        Otherwise the values that are seldom visited would lag, and lure the policy there."""
+        mdp, values, weights = self.mdp, array(self.values), self.policy().weights
+        for _ in range(min(MOST_SWEEPS, 1 + SWEPT // mdp.transitions.nnz)):
+            backed = self.costs + self.discount * (mdp.transitions @ values)
+            terms = np.add.reduceat(weights * backed, mdp.offsets[:-1]) - values
+            values += 0.9 * (terms - terms.mean())  # a whole step would cycle on a periodic chain
 
     def parts(self) -> dict[str, Any]:
         return {"states": self.states, "values": self.values} | self.actor.tensors("actor")

@@ -29,6 +29,7 @@ class Tuning(NamedTuple):
     actor_step: float
     critic_step: float
     stride: int  # the mean number of steps between two states that the critic looks at
+    trace: float  # the critic's lambda
     residual: float  # the weight of the squared terms in the critic's loss
     batch: int  # states in a step of the critic
 

@@ -2,8 +2,17 @@
 
 from mdpkit.plots.canvas import check_picture, save
 from mdpkit.plots.convergence import bracket
+from mdpkit.plots.learning import learning_curve
 from mdpkit.plots.network import diagram
 from mdpkit.plots.page import write_report
 from mdpkit.plots.policy import switching_curves
 
-__all__ = ["bracket", "check_picture", "diagram", "save", "switching_curves", "write_report"]
+__all__ = [
+    "bracket",
+    "check_picture",
+    "diagram",
+    "learning_curve",
+    "save",
+    "switching_curves",
+    "write_report",
+]

@@ -68,7 +68,9 @@ class FactoredPolicy(NetworkPolicy):
     def effort(self, states: Array) -> Floats:
         events, states = self.events, checked_states(self.events, states)
         logits = self.logits(states)
-        parts = marginals(events, lambda taken, d: self.chances(logits, states, states - taken, d).T)
+        parts = marginals(
+            events, lambda taken, d: self.chances(logits, states, states - taken, d).T
+        )
         return np.concatenate(parts).T
 
     def _walk(self, states: Array, actions: Array, rng: np.random.Generator | None) -> Floats:

@@ -46,7 +46,9 @@ def first_rule(events: Events, leak: float, pull: float = 1.0) -> FirstRule:
     drift = kept.by_option(kept.rate[:, None] * kept.jumps())[:-1]
     if _steered(kept, drift):
         fastest = np.maximum.reduceat(np.abs(drift).max(axis=1), events.first[:-1])
-        return FirstRule(0 * drift[:, 0], -PRESSURE * drift / (fastest + (fastest == 0))[owner, None])
+        return FirstRule(
+            0 * drift[:, 0], -PRESSURE * drift / (fastest + (fastest == 0))[owner, None]
+        )
     plan = least_load(essential(events))
     slack = max(1 - plan.loads.max(), 1e-3) / np.diff(events.first).max()
     idle = (events.needs < 0) & (owner < events.servers)

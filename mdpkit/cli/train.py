@@ -1,0 +1,73 @@
+"""`mdpkit train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from mdpkit import api, plots
+from mdpkit.cli import options as shared
+from mdpkit.cli.output import NOT_CONVERGED, note, say_json, say_table
+from mdpkit.core.errors import Interrupted, ModelError, NotConverged
+from mdpkit.core.results import bracket_text
+from mdpkit.learn.algorithms import ALGORITHMS, ESTIMATORS
+from mdpkit.learn.run import Run
+from mdpkit.storage.atomic import check_writable
+
+CHECKPOINT = "Resume from this file, and keep it. By default OUT.checkpoint, until the run ends."
+
+
+def train(
+    model: shared.ModelName,
+    out: Annotated[Path, Option(help="Save the policy here.")],
+    algorithm: Annotated[str, Option(help=", ".join(ALGORITHMS))] = "ppo",
+    minutes: Annotated[float | None, Option(help="The budget of time; by default 1.")] = None,
+    steps: Annotated[float | None, Option(help="A budget of steps, such as 5e6.")] = None,
+    seed: Annotated[int, Option(help="With --steps alone, it fixes the result.")] = 0,
+    discount: shared.Discount = None,
+    estimator: Annotated[str | None, Option(help=f"For ppo: {', '.join(ESTIMATORS)}")] = None,
+    device: Annotated[str, Option(help="For torch, such as cuda.")] = "cpu",
+    checkpoint: Annotated[Path | None, Option(help=CHECKPOINT)] = None,
+    plot: Annotated[Path | None, Option(help="Draw the learning curve (PNG, SVG, PDF).")] = None,
+    json: shared.Json = False,
+) -> None:
+    """Learn a policy. After Ctrl-C or a kill, the same command goes on where it stopped."""
+    loaded, target = api.load(model), check_writable(out)
+    kept = checkpoint or target.with_name(f"{target.name}.checkpoint")
+    if check_writable(kept) == target:
+        raise ModelError(f"--checkpoint: {kept} is also --out. Give it a name of its own.")
+    if plot:
+        plots.check_picture(plot)
+    options = {"estimator": estimator} if estimator else {}
+    try:
+        run = api.train(
+            loaded, algorithm, shared.criterion_of(discount), minutes=minutes, steps=steps,
+            seed=seed, device=device, checkpoint=kept, progress=True, **options,
+        )  # fmt: skip
+    except (NotConverged, Interrupted) as error:
+        if error.result is None:
+            raise
+        again = " The same command resumes it." * isinstance(error, Interrupted)
+        note(f"not finished: {error} {kept} holds its policy, for `mdpkit verify`.{again}")
+        _report(error.result, json, finished=False)
+        raise typer.Exit(NOT_CONVERGED) from None
+    api.save_policy(loaded, run.policy, out)
+    if checkpoint is None:
+        kept.unlink()
+    _report(run, json, finished=True)
+    if plot:
+        plots.save(plots.learning_curve(run), plot)
+
+
+def _report(run: Run, json: bool, finished: bool) -> None:
+    if json:
+        keys = ("algorithm", "steps", "seconds", "setbacks")
+        curve = [point._asdict() for point in run.curve]
+        say_json({key: getattr(run, key) for key in keys} | {"finished": finished, "curve": curve})
+        return
+    rows = [("trained", f"{run.algorithm}, {run.steps:,} steps, {run.seconds:.1f} s")]
+    for last in run.curve[-1:]:
+        ends = bracket_text(last.lower, last.upper)
+        rows.append((f"{run.criterion} value", f"{last.value:.6g}, {last.evidence} in {ends}"))
+    say_table(rows + [("setback", setback) for setback in run.setbacks])

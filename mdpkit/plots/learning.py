@@ -1,0 +1,46 @@
+"""Learning curves, against what is proved about the optimum."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdpkit.core.errors import ModelError
+from mdpkit.learn.run import Run
+from mdpkit.plots.canvas import COLOURS, new_figure, plain
+from mdpkit.verification.verify import WIDE, find_optimum
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SECONDS = 20.0  # for the optimum
+
+
+def learning_curve(
+    runs: Run | Mapping[str, Run], optimum: Any = None, against: str = "steps"
+) -> "Figure":
+    """Each run's value with its interval, against "steps" or "seconds".
+
+    optimum: an earlier result of `solve`. Where its bracket is wide, the bound alone is drawn.
+    """
+    named = {runs.algorithm: runs} if isinstance(runs, Run) else runs
+    if against not in ("steps", "seconds") or not named:
+        raise ModelError(f"give at least one run, against 'steps' or 'seconds', not {against!r}.")
+    first = next(iter(named.values()))
+    best = find_optimum(first.model, first.criterion, SECONDS, optimum)
+    figure = new_figure(6.4, 3.8)
+    axes = figure.subplots()
+    for number, (name, run) in enumerate(named.items()):
+        at, value, lower, upper = (
+            np.array([getattr(point, key) for point in run.curve])
+            for key in (against, "value", "lower", "upper")
+        )
+        colour = COLOURS[number % len(COLOURS)]
+        axes.plot(at, value, ".-", color=colour, label=plain(name))
+        axes.fill_between(at, lower, upper, color=colour, alpha=0.2, linewidth=0)
+    sharp = best.upper - best.lower <= WIDE * abs(best.value)
+    label = "proved optimum" if sharp else "proved bound on the optimum"
+    axes.axhline(best.value, color="black", linestyle="--", linewidth=1, label=label)
+    axes.set(xlabel=against, ylabel=f"the policy's {first.criterion} value")
+    axes.legend()
+    return figure

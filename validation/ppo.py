@@ -1,0 +1,174 @@
+"""PPO at its defaults, judged by `verify` on fresh seeds. All parts take about 90 minutes.
+
+Most runs get less time than their target allows; with --full they get all of it.
+"""
+
+import sys
+import time
+
+import numpy as np
+from common import Table, run
+
+import mdpkit as mk
+from mdpkit.learn.ppo import TICKS, Ppo
+from mdpkit.queueing.rules import NAMES
+
+FULL, FRESH = "--full" in sys.argv, 1000
+SMALL = [f"criss-cross-{kind}" for kind in ("il", "bl", "im", "bm")]
+SMALL += ["series-fast-first", "series-slow-first", "arrival-routing", "n-queue"]
+HEAVY = ["criss-cross-bh", "criss-cross-ih", "three-class-reentrant", "n-queue-heavy"]
+SHAPES = ["series-fast-first", "series-slow-first", "n-queue", "arrival-routing"]
+SHAPES += ["three-class-reentrant", "rybko-stolyar", "six-class"]
+SAMPLED = ("gae", "window", "window-model", "regenerative")
+
+
+def trained(name, minutes, **options):
+    try:
+        return mk.train(name, "ppo", minutes=minutes, **options)
+    except mk.NotConverged as error:
+        return error.result
+
+
+def cost(name, policy, seconds=20):
+    try:
+        return mk.evaluate(name, policy, seconds=seconds)
+    except mk.NotConverged as error:
+        return error.result
+
+
+def text(estimate):
+    if estimate.unstable:
+        return "unstable"
+    if estimate.evidence != "simulated":
+        return f"{estimate.value:.4f}"
+    if estimate.upper == np.inf:
+        return f"over {estimate.lower:.4g}, still rising"
+    return f"{estimate.value:.2f} ± {estimate.upper - estimate.value:.2f}"
+
+
+def near_optimal():
+    work = [(name, 1, 0.5, 3) for name in [*SMALL, "rybko-stolyar-light"]]
+    work += [(name, 5, 2, 1) for name in HEAVY]
+    header = ("Network", "Minutes", "Optimum", "Gap, at most, by seed", "Setbacks", "Target")
+    with Table("ppo-near-optimal", *header) as table:
+        for name, allowed, short, seeds in work:
+            best, minutes = mk.solve(name), allowed if FULL else short
+            runs = [trained(name, minutes, seed=seed) for seed in range(seeds)]
+            reports = [mk.compare(name, [r.policy], optimum=best, seed=FRESH) for r in runs]
+            gaps = ", ".join(f"{found['policy 1'].gap_range[1]:.3%}" for found in reports)
+            setbacks = sum(len(r.setbacks) for r in runs)
+            table.row(
+                f"`{name}`", minutes, f"{best.value:.4f}", gaps, setbacks, f"1% in {allowed} min"
+            )
+
+
+def large():
+    work = [(2, 10, 10, 13.86), (3, 15, 4, 21.27), (4, 15, 4, 29.37), (7, 30, 8, 55.07)]
+    header = ("Classes", "Minutes", "Cost", "Proved bound", "Setbacks", "Target")
+    with Table("ppo-large", *header) as table:
+        for servers, allowed, short, target in work:
+            name, minutes = f"extended-six-class:servers={servers}", allowed if FULL else short
+            found = trained(name, minutes)
+            report = mk.verify(name, found.policy, seconds=80, seed=FRESH)
+            cells = (text(report.estimate), f"{report.best.lower:.2f}", len(found.setbacks))
+            table.row(3 * servers, minutes, *cells, f"{target} in {allowed} min")
+
+
+def rules():
+    name, minutes = "rybko-stolyar", 4
+    named = [rule for rule in NAMES if rule not in ("priority", "threshold")]
+    policies = {f"PPO, {minutes} minutes": trained(name, minutes).policy}
+    policies |= {rule: rule for rule in [*named, "priority:q1,q3,q2,q4"]}
+    with Table("ppo-rules", "Policy on `rybko-stolyar`", "Cost") as table:
+        for label, policy in policies.items():
+            table.row(label, text(cost(name, policy, 60 if label.startswith("PPO") else 15)))
+
+
+def baselines():
+    """Stable-Baselines3 at its best: masks, normalization, 64 vectorized paths, a long horizon."""
+    from sb3_contrib import MaskablePPO
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+    net, copies = mk.load("criss-cross-bm"), 64
+
+    class Paths(VecEnv):
+        def __init__(self):
+            self.env, self.render_mode = mk.environment(net, copies, max_steps=None), None
+            super().__init__(
+                copies, self.env.single_observation_space, self.env.single_action_space
+            )
+
+        def reset(self):
+            return self.env.reset(seed=0)[0]
+
+        def step_async(self, actions):
+            self.actions = actions
+
+        def step_wait(self):
+            states, rewards, done, _, _ = self.env.step(self.actions)
+            return states, rewards, done, [{} for _ in done]
+
+        def env_method(self, name, **_):
+            return self.env.action_masks()
+
+        def get_attr(self, name, indices=None):
+            return [None] * copies
+
+        close = set_attr = env_is_wrapped = None
+
+    class Clock(BaseCallback):
+        def _on_step(self):
+            return time.perf_counter() < began + 300
+
+    settings = {"n_steps": 256, "batch_size": 2048, "n_epochs": 4, "gamma": 0.99, "seed": 0}
+    began = time.perf_counter()
+    agent = MaskablePPO(
+        "MlpPolicy", VecNormalize(Paths()), device="cpu",
+        learning_rate=lambda _: 1e-3 * max(1 - (time.perf_counter() - began) / 300, 0), **settings,
+    ).learn(10**12, Clock())  # fmt: skip
+    theirs = mk.verify(net, agent)
+    with Table("ppo-baselines", "Learner", "Seconds", "Cost", "Of its argmax") as table:
+        table.row("Stable-Baselines3", 300, text(theirs.estimate), text(theirs.argmax))
+        for seconds in (3, 10, 30):
+            ours = mk.verify(net, trained(net, seconds / 60).policy)
+            table.row("mdpkit", seconds, text(ours.estimate), text(ours.argmax))
+
+
+def variances(task):
+    """Of an estimate, given its state and action, under one policy and one critic."""
+    ppo, rng = Ppo(task, "window", None), np.random.default_rng(0)
+    totals = np.zeros(len(SAMPLED))
+    for state in task.states[:24].copy():
+        task.states[:] = state
+        walk = ppo.walk(TICKS, rng)
+        actions = np.unique(walk.actions[0], axis=0, return_inverse=True)[1].ravel()
+        for k, estimator in enumerate(SAMPLED):
+            found = ppo.estimate(walk, estimator)[0][0]
+            totals[k] += np.mean(
+                (found - (np.bincount(actions, found) / np.bincount(actions))[actions]) ** 2
+            )
+    return totals / 24
+
+
+def slides():
+    minutes, spreads = 1 if FULL else 1 / 3, {}
+    header = ("Network", "Optimum", "Random", *SAMPLED[:3], "model")
+    with Table("ppo-slides", *header) as table:
+        for name in SHAPES:
+            try:
+                best = f"{mk.solve(name, seconds=20).value:.4f}"
+            except mk.NotConverged as error:
+                best = f"at least {max(error.lower, mk.bound(name, seconds=10).value):.2f}"
+            runs = [trained(name, minutes, estimator=e) for e in (*SAMPLED[:3], "model")]
+            cells = [text(cost(name, r.policy, 12)) + "*" * bool(r.setbacks) for r in runs]
+            table.row(f"`{name}`", best, text(cost(name, "random", 12)), *cells)
+            spreads[name] = variances(runs[-1].learned)
+    with Table("ppo-variances", "Network", *SAMPLED) as table:
+        for name, spread in spreads.items():
+            table.row(f"`{name}`", *(f"{variance:.3g}" for variance in spread))
+
+
+if __name__ == "__main__":
+    mk.train("n-queue", steps=1000)  # compiles
+    run(large, near_optimal, rules, slides, baselines)
