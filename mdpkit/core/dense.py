@@ -1,4 +1,4 @@
-"""A dense layer for kernels. BLAS takes twice as long on products this small, and starts threads."""
+"""A dense layer for kernels. On products this small, BLAS is slower and starts threads."""
 
 from typing import Any
 

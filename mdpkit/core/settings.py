@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.memory import usable_bytes
@@ -28,9 +28,9 @@ class OutOfTime(Exception):
 
 def whole_number(name: str, value: Any, least: int) -> int:
     """1e6 counts as one."""
-    if not (isinstance(value, Real) and least <= float(value) < 2.0**64 and value % 1 == 0):
+    if not (isinstance(value, Real) and least <= float(value) < 2.0**64 and not float(value) % 1):
         raise ModelError(f"{name}: {value!r} is not a whole number from {least} up.")
-    return math.floor(value)
+    return int(cast(int, value))
 
 
 @dataclass(frozen=True)

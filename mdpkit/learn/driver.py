@@ -139,8 +139,8 @@ class Driver:
     def _measure(self, seconds: float) -> None:
         if found := self.learner.measure(seconds):
             (own, error), record = found, self.record
-            values = (own.value, own.lower, own.upper)
-            point = Point(record.steps, record.seconds, *map(float, values), own.evidence, error)
+            values = float(own.value), float(own.lower), float(own.upper)
+            point = Point(record.steps, record.seconds, *values, own.evidence, error)
             self.record = replace(record, curve=(*record.curve, point))
 
     def _done(self, seconds: float, setup: float) -> float:

@@ -218,7 +218,7 @@ def _pull(values: Tensor, errors: Floats) -> Tensor:
 
 
 def _renewed(states: Array) -> Array:
-    """Whether each step ends in the state that these paths visit most: on a network, often empty."""
+    """Whether each step ends in the state that these paths visit most."""
     rows = states[1:].reshape(*states[1:].shape[:2], -1)
     kinds, counts = np.unique(_flat(rows)[::7], axis=0, return_counts=True)
     return np.asarray((rows == kinds[counts.argmax()]).all(axis=2))

@@ -37,10 +37,15 @@ class Tuning(NamedTuple):
 class Task(Protocol):
     tuning: Tuning
     actor: Descent
-    dynamics: Dynamics
     discount: float
-    unit: float  # of costs, in all that follows
     states: Array  # where the paths are
+
+    @property
+    def dynamics(self) -> Dynamics: ...
+
+    @property
+    def unit(self) -> float:
+        """Of costs, in all that follows."""
 
     def policy(self) -> Any: ...
 
@@ -52,7 +57,7 @@ class Task(Protocol):
         those, the policy's chances, and the ticks that a step from them lasts."""
 
     def watch(self, states: Array, costs: Floats, ticks: Floats) -> None:
-        """Take note of unbiased estimates of the cost. Raise `Setback` if the policy is unstable."""
+        """Take note of estimates of the cost. Raise `Setback` if the policy is unstable."""
 
     def value(self, states: Array) -> Tensor: ...
 

@@ -111,7 +111,7 @@ class Events(NamedTuple):
         """[events, states]: whether there is a job to move, and room for it."""
         outside = np.ones((1, len(states)), bool)
         present = np.vstack([states.T > 0, outside])
-        room = np.vstack([states.T < self.capacity[:, None], outside])
+        room = np.vstack([self.capacity[:, None] > states.T, outside])
         return np.asarray(present[self.source] & room[self.dest])
 
     def costs(self, states: Array) -> Floats:

@@ -20,6 +20,7 @@ from mdpkit.queueing.perceptron import Layers, PerceptronPolicy
 from mdpkit.queueing.simulate import BURST, FIRST_STAGE, patient
 from mdpkit.simulation import intervals
 
+PULL = 100.0
 PRESSURE = 2.0  # the logit for each job of difference, at a server's fastest activity
 # The paths have settled once doubling their length raises their cost by less than this factor.
 LEVEL, LONGEST = 1.05, 2**20
@@ -62,10 +63,10 @@ def first_rule(events: Events, leak: float, pull: float = 1.0) -> FirstRule:
 def settled_start(events: Events, decay: float, count: int, seconds: float, rng: Rng) -> Start:
     """States that the first rule visits in the long run, or under a discount within its horizon.
 
-    Finite buffers can block an unlimited one. If that leaves the rule unstable, they are favoured.
+    Finite buffers that can block an unlimited one are favoured, unless that proves unstable.
     """
     kept = events.with_sinks(events.free)
-    for pull in (1.0, 1000.0):
+    for pull in (1.0,) if events.finite.all() else (PULL, 1.0):
         policy = PerceptronPolicy(events, Layers.rule(events, *first_rule(events, 1e-6, pull)))
         paths = Paths(kept, policy, count, int(rng.integers(2**62)), PLAIN if decay else DENSE)
         paths.advance(1)  # compiles

@@ -45,9 +45,14 @@ class Layers(NamedTuple):
     ) -> "Layers":  # fmt: skip
         """Raises ValueError for shapes that do not fit, since the kernels check none."""
         size, options = events.classes, events.options
-        shapes = [(len(first), FEATURES * size + 1), (len(second), len(first) + 1)]
+        shapes: list[tuple[int, ...]] = [
+            (len(first), FEATURES * size + 1),
+            (len(second), len(first) + 1),
+        ]
         shapes += [(options, len(second) + 1), (size,), (options,), (options, size)]
-        parts = [np.array(part, np.float32, order="C") for part in (first, second, last)]
+        parts: list[Array] = [
+            np.array(part, np.float32, order="C") for part in (first, second, last)
+        ]
         parts += [np.array(part, np.float64, order="C") for part in (scale, base, slopes)]
         if [part.shape for part in parts] != shapes or not all(part.size for part in parts):
             raise ValueError(f"layers of shapes {[part.shape for part in parts]}")
@@ -56,7 +61,7 @@ class Layers(NamedTuple):
         limit = np.where((blocker >= 0) & (events.needs >= 0), events.capacity[blocker], np.inf)
         return cls(
             first, second, last, scale, float(radius), base, slopes, float(sharpness),
-            (~events.free & ~events.finite) * 1.0, blocker, np.where(parked, 0.0, limit),
+            np.where(events.free | events.finite, 0.0, 1.0), blocker, np.where(parked, 0.0, limit),
         )  # fmt: skip
 
     @classmethod
