@@ -10,20 +10,31 @@ from mdpkit.api import (
     load,
     load_policy,
     models,
+    save,
     save_policy,
     simulate,
     solve,
     train,
     verify,
+    whittle_indices,
 )
 from mdpkit.core.bound import Bound
-from mdpkit.core.criteria import Average, Discounted
-from mdpkit.core.errors import Interrupted, MDPKitError, ModelError, NotConverged
+from mdpkit.core.criteria import Average, Discounted, Horizon
+from mdpkit.core.errors import (
+    Interrupted,
+    MDPKitError,
+    ModelError,
+    NotConverged,
+    NotIndexable,
+    TooLarge,
+)
 from mdpkit.core.estimate import Estimate
 from mdpkit.core.learned import Agent, QTable
 from mdpkit.core.mdp import MDP
 from mdpkit.core.protocols import Model, Policy
 from mdpkit.core.results import Progress, Solution
+from mdpkit.coupled.component import Component
+from mdpkit.coupled.problem import WeaklyCoupled
 from mdpkit.learn.run import Run
 from mdpkit.queueing.network import Network
 from mdpkit.queueing.region import Cap
@@ -38,20 +49,25 @@ __all__ = [
     "Bound",
     "Cap",
     "Comparison",
+    "Component",
     "Discounted",
     "Estimate",
+    "Horizon",
     "Interrupted",
     "MDPKitError",
     "Model",
     "ModelError",
     "Network",
     "NotConverged",
+    "NotIndexable",
     "Policy",
     "Progress",
     "QTable",
     "Report",
     "Run",
     "Solution",
+    "TooLarge",
+    "WeaklyCoupled",
     "bound",
     "compare",
     "environment",
@@ -61,10 +77,12 @@ __all__ = [
     "load_policy",
     "models",
     "plots",
+    "save",
     "save_policy",
     "simulate",
     "solve",
     "testing",
     "train",
     "verify",
+    "whittle_indices",
 ]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mdpkit import gallery
+from mdpkit.core.arrays import Floats
 from mdpkit.core.bound import Bound, BoundSettings
 from mdpkit.core.criteria import Average, Criterion
 from mdpkit.core.errors import Interrupted, ModelError, NotConverged
@@ -16,10 +17,13 @@ from mdpkit.core.plan import Plan
 from mdpkit.core.protocols import Model, Policy
 from mdpkit.core.results import Progress, Solution
 from mdpkit.core.settings import Settings
+from mdpkit.coupled.component import Component
+from mdpkit.coupled.whittle import checked_indices
+from mdpkit.formats.model_file import read_model, write_model
 from mdpkit.formats.network_file import read_network
 from mdpkit.learn.run import Run, Schedule, Status
 from mdpkit.queueing.network import Network
-from mdpkit.queueing.operator import decay_of
+from mdpkit.storage.archive import is_archive
 from mdpkit.storage.atomic import PathLike
 from mdpkit.storage.policies import read_policy, write_policy
 from mdpkit.verification import verify as verifier
@@ -28,12 +32,19 @@ from mdpkit.verification.report import Comparison, Report
 ModelLike = Model | MDP | PathLike
 
 
-def load(source: PathLike) -> Network:
+def load(source: PathLike) -> Any:
     """A model from a file's path, or from the gallery by name."""
     text = os.path.expanduser(source)
+    if os.path.isfile(text) and is_archive(text):
+        return read_model(text)
     if os.path.isfile(text) or text.lower().endswith(".toml") or not isinstance(source, str):
         return read_network(Path(text))
     return gallery.build(text)
+
+
+def save(model: ModelLike, path: PathLike) -> None:
+    """Write a weakly coupled problem to exactly this path, for `load` and the command line."""
+    write_model(_model(model), path)
 
 
 def models() -> dict[str, str]:
@@ -55,7 +66,8 @@ def solve(
 ) -> Solution:
     """The optimal value inside a proved bracket, and a policy that achieves it.
 
-    criterion: `Average()`, the default, or `Discounted(d)`.
+    criterion: `Average()`, `Discounted(d)` or `Horizon(periods)`. By default it is the model's
+        own, or else the average.
     cap: for a network, the most jobs in a class: one number, one for each class, or a `Cap`.
         Without it, the bracket is on the network itself, with its unlimited queues.
     tol: the bracket's relative width: by default 1e-6 in every state of a finite model,
@@ -71,7 +83,7 @@ def solve(
     model = _model(model)
     whole = model if cap is None else None
     try:
-        return replace(model.solve(_criterion(criterion), settings, cap), model=whole)
+        return replace(model.solve(_criterion(model, criterion), settings, cap), model=whole)
     except (NotConverged, Interrupted) as error:
         error.result = error.result and replace(error.result, model=whole)
         raise
@@ -91,7 +103,9 @@ def evaluate(
     unlimited queues it is an `Estimate`, which names its evidence, and is infinite if unstable.
     """
     model = _model(model)
-    return model.evaluate(_policy(model, policy), _criterion(criterion), Settings(**settings), cap)
+    return model.evaluate(
+        _policy(model, policy), _criterion(model, criterion), Settings(**settings), cap
+    )
 
 
 def verify(
@@ -115,7 +129,7 @@ def verify(
     """
     model, plan = _model(model), Plan(**simulation)
     return verifier.verify(
-        model, _policy(model, policy), _criterion(criterion), max_gap, seconds, plan, optimum
+        model, _policy(model, policy), _criterion(model, criterion), max_gap, seconds, plan, optimum
     )
 
 
@@ -137,27 +151,26 @@ def compare(
             str(p) if isinstance(p, named) else f"policy {k + 1}": p for k, p in enumerate(policies)
         }
     ready = {name: _policy(model, policy) for name, policy in policies.items()}
-    return verifier.compare(model, ready, _criterion(criterion), max_gap, seconds, plan, optimum)
+    return verifier.compare(
+        model, ready, _criterion(model, criterion), max_gap, seconds, plan, optimum
+    )
 
 
 def simulate(
     network: ModelLike, policy: Any, criterion: Criterion | None = None, **options: Any
 ) -> Estimate:
-    """A policy's cost on a network, with a 95% interval.
+    """A policy's value on a network or a weakly coupled problem, with a 95% interval.
 
     seed, paths: by default 0, and 256 independent paths.
     steps: for each path; the result then depends on the seed alone. Without it, the run goes on
         until the half-width is `precision` (0.002) times the value, or for `seconds` (30).
     interval: "batch-means" or "regenerative".
-    control_variate: average c + A V in place of c, with V fitted on a pilot run.
+    control_variate: average c + A V in place of c, with V fitted on a pilot run or
+        taken from the Lagrangian relaxation.
     common: give every policy the same arrivals and service chances for one seed; slower.
     """
-    from mdpkit.queueing.simulate import simulate
-
-    if not isinstance(network := _model(network), Network):
-        raise ModelError("model: simulate takes a network. A finite MDP is evaluated exactly.")
-    ready, decay = network.policy(_policy(network, policy)), decay_of(_criterion(criterion))
-    return simulate(network.events, ready, decay, Plan(**options))
+    model = _model(network)
+    return model.simulate(_policy(model, policy), _criterion(model, criterion), Plan(**options))
 
 
 def train(
@@ -186,11 +199,12 @@ def train(
     from mdpkit.learn import algorithms
     from mdpkit.learn.bar import ProgressBar
 
+    model = _model(model)
     with ProgressBar() as bar:
         report = bar if progress is True else progress or None
         schedule = Schedule(minutes, steps, seed, checkpoint, report)
         return algorithms.train(
-            _model(model), algorithm, _criterion(criterion), schedule, device, options
+            model, algorithm, _criterion(model, criterion), schedule, device, options
         )
 
 
@@ -228,13 +242,21 @@ def bound(
 ) -> Bound:
     """A proved bound on the optimum without solving for it: below a cost, above a reward.
 
-    method: "alp", the default, or on a network "quadratic".
+    method: "alp", the default, or on a network "quadratic". On a weakly coupled problem the
+        default is "lagrangian", and docs/coupled.md has the others.
     basis: for an MDP, the features [states, features], dense or sparse.
     samples, seed: for an MDP, impose only this many random constraints. That gives NO bound.
     seconds: when to stop with the best bound so far, by default 25.
     """
     settings = BoundSettings(method, basis, samples, seed, seconds)
-    return _model(model).bound(_criterion(criterion), settings)
+    model = _model(model)
+    return model.bound(_criterion(model, criterion), settings)
+
+
+def whittle_indices(arm: Component, criterion: Criterion | None = None) -> Floats:
+    """For each state of an arm whose actions are passive (0) and active (1), the price of
+    activity at which they are equally good. Raises `NotIndexable` if there are none."""
+    return checked_indices(arm, criterion or Average())
 
 
 def save_policy(model: ModelLike, policy: Any, path: PathLike) -> None:
@@ -255,7 +277,7 @@ def _model(model: ModelLike) -> Model:
     if isinstance(model, str | os.PathLike):
         return load(model)
     if not isinstance(model, Model):
-        raise ModelError(f"model: a {type(model).__name__} is not an MDP, a Network or a name.")
+        raise ModelError(f"model: a {type(model).__name__} is not a model, a path or a name.")
     return model
 
 
@@ -268,7 +290,7 @@ def _policy(model: Model, policy: Any) -> Any:
     return policy
 
 
-def _criterion(criterion: Criterion | None) -> Criterion:
+def _criterion(model: Model, criterion: Criterion | None) -> Criterion:
     if criterion is not None and not isinstance(criterion, Criterion):
-        raise ModelError(f"criterion: {criterion!r} is not Average() or Discounted(discount).")
-    return criterion or Average()
+        raise ModelError(f"criterion: {criterion!r} is not Average(), Discounted(d) or Horizon(T).")
+    return criterion or model.criterion

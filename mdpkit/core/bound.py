@@ -2,11 +2,11 @@
 
 import time
 from dataclasses import dataclass, field
-from numbers import Integral, Real
 from typing import Any, Literal
 
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import ModelError, suggest
+from mdpkit.core.numbers import check_positive, whole_number
 from mdpkit.core.results import bound_text
 
 DEFAULT_SECONDS = 25.0
@@ -24,12 +24,10 @@ class BoundSettings:
     started: float = field(default_factory=time.perf_counter)
 
     def __post_init__(self) -> None:
-        if self.seconds is not None and not (isinstance(self.seconds, Real) and self.seconds > 0):
-            raise ModelError(f"seconds: {self.seconds!r} is not a positive number.")
-        samples = 1 if self.samples is None else self.samples
-        for name, value, least in (("samples", samples, 1), ("seed", self.seed, 0)):
-            if not (isinstance(value, Integral) and value >= least):
-                raise ModelError(f"{name}: {value!r} is not a whole number from {least} up.")
+        check_positive(seconds=self.seconds)
+        object.__setattr__(self, "seed", whole_number("seed", self.seed, 0))
+        if self.samples is not None:
+            object.__setattr__(self, "samples", whole_number("samples", self.samples, 1))
 
     def chosen(self, methods: tuple[str, ...]) -> str:
         """The method, among a model's own; the first is its default."""

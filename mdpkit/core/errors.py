@@ -13,6 +13,14 @@ class ModelError(MDPKitError, ValueError):
     """Bad input. The message names the place, the value and the remedy."""
 
 
+class TooLarge(ModelError):
+    """The job is beyond a stated limit of size. The message says what can be done instead."""
+
+
+class NotIndexable(ModelError):
+    """An arm has no Whittle indices."""
+
+
 class _Unfinished:
     """Carries `result`, the best answer so far, whose bracket holds though it is too wide."""
 

@@ -82,6 +82,10 @@ class MDP:
     def rewards(self) -> Floats:
         return self.payoffs if self.maximize else -self.payoffs
 
+    def names(self) -> Any:
+        """The states' names, or else their numbers."""
+        return range(self.n_states) if self.state_names is None else self.state_names
+
     @cached_property
     def fingerprint(self) -> str:
         digest, matrix = hashlib.sha256(b"mdp"), self.transitions

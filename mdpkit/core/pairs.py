@@ -10,9 +10,9 @@ from scipy.sparse import csr_array, issparse
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.mdp import name_of
+from mdpkit.core.numbers import ROW_TOLERANCE, floats
 from mdpkit.core.threads import kernel, run_blocks, split
 
-ROW_TOLERANCE = 1e-6
 MAX_INDEX = 2**31 - 1
 Names = Sequence[Any] | None
 
@@ -76,13 +76,6 @@ def checked_pairs(
         state_names,
         action_names,
     )
-
-
-def floats(values: Any, what: str) -> Floats:
-    try:
-        return np.asarray(values).astype(np.float64, casting="unsafe", copy=False)
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"{what}: not an array of numbers ({error}).") from None
 
 
 def numbered(items: Any, names: Names, count: int, what: str) -> Array:

@@ -1,10 +1,9 @@
 """What a caller asks of one simulation."""
 
 from dataclasses import dataclass
-from numbers import Real
 
 from mdpkit.core.errors import ModelError, suggest
-from mdpkit.core.settings import whole_number
+from mdpkit.core.numbers import check_positive, whole_number
 
 INTERVALS = ("batch-means", "regenerative")
 
@@ -25,9 +24,7 @@ class Plan:
     def __post_init__(self) -> None:
         for name, least in (("seed", 0), ("paths", 8), *[("steps", 64)] * bool(self.steps)):
             object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
-        for name in ("seconds", "precision"):
-            if not (isinstance(value := getattr(self, name), Real) and float(value) > 0):
-                raise ModelError(f"{name}: {value!r} is not a positive number.")
+        check_positive(seconds=self.seconds or 0, precision=self.precision or 0)
         if self.paths > 100_000:
             raise ModelError(f"paths: {self.paths:,} is above the limit of 100,000.")
         if self.interval not in INTERVALS:

@@ -27,6 +27,8 @@ class Policy(Protocol):
 class Dynamics(Protocol):
     """Steps of a batch of paths, for environments and learners."""
 
+    horizon: int  # the steps after which an episode is over; 0 if it never is
+
     def spaces(self) -> tuple[Any, Any]:
         """Gymnasium's, of observations and of actions."""
 
@@ -46,6 +48,10 @@ class Model(Protocol):
     def fingerprint(self) -> str:
         """A hash of the dynamics and the costs, which ties a saved policy to its model."""
 
+    @property
+    def criterion(self) -> Criterion:
+        """The one to use where none is given."""
+
     def solve(self, criterion: Criterion, settings: Settings, cap: Any) -> Solution: ...
 
     def evaluate(
@@ -57,7 +63,7 @@ class Model(Protocol):
     @property
     def maximize(self) -> bool: ...
 
-    def policy(self, policy: Any) -> Any:
+    def policy(self, policy: Any, criterion: Criterion | None = None) -> Any:
         """Whatever a user holds, checked, in the form that the methods below take."""
 
     def argmax(self, policy: Any) -> Any:
@@ -70,6 +76,8 @@ class Model(Protocol):
         self, policy: Any, criterion: Criterion, estimate: Estimate, settings: Settings
     ) -> tuple[Losses | None, float | None]:
         """Where the policy loses, and a proved cost if `estimate` is not one already."""
+
+    def simulate(self, policy: Any, criterion: Criterion, plan: Plan) -> Estimate: ...
 
     def dynamics(self) -> Dynamics: ...
 

@@ -4,11 +4,10 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import Any, cast
 
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.memory import usable_bytes
+from mdpkit.core.numbers import check_positive
 from mdpkit.core.results import Progress
 
 METHODS = ("auto", "value-iteration", "modified-policy-iteration", "policy-iteration")
@@ -26,13 +25,6 @@ class OutOfTime(Exception):
     """Unwinds a solve from wherever it is when its time is up."""
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
-    """1e6 counts as one."""
-    if not (isinstance(value, Real) and least <= float(value) < 2.0**64 and not float(value) % 1):
-        raise ModelError(f"{name}: {value!r} is not a whole number from {least} up.")
-    return int(cast(int, value))
-
-
 @dataclass(frozen=True)
 class Settings:
     """None leaves a value to the model's own default."""
@@ -46,10 +38,8 @@ class Settings:
     started: float = field(default_factory=time.perf_counter)
 
     def __post_init__(self) -> None:
-        for name in ("tol", "seconds", "gigabytes", "max_iterations"):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Real) and float(value) > 0):
-                raise ModelError(f"{name}: {value!r} is not a positive number.")
+        check_positive(tol=self.tol, seconds=self.seconds, gigabytes=self.gigabytes)
+        check_positive(max_iterations=self.max_iterations)
         name = str(self.method).lower().replace("_", "-").replace(" ", "-")
         if (name := ALIASES.get(name, name)) not in METHODS:
             raise ModelError(f"method: {self.method!r} is unknown. {suggest(name, METHODS)}")

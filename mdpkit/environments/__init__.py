@@ -13,7 +13,7 @@ from mdpkit.core.protocols import Dynamics
 
 
 class Environment(gymnasium.Env[Any, Any]):
-    """One path. The model never ends, so the time limit truncates, and nothing terminates."""
+    """One path. Only a model's own horizon terminates it; the time limit truncates."""
 
     def __init__(self, dynamics: Dynamics, max_steps: int | None) -> None:
         self.dynamics, self.max_steps, self.steps = dynamics, max_steps, 0
@@ -33,7 +33,7 @@ class Environment(gymnasium.Env[Any, Any]):
         return (
             self.states[0].copy(),
             float(rewards[0]),
-            False,
+            self.steps == self.dynamics.horizon,
             truncated,
             {"action_mask": self.action_masks()},
         )
@@ -44,7 +44,7 @@ class Environment(gymnasium.Env[Any, Any]):
 
 
 class VectorEnvironment(VectorEnv[Any, Any, Any]):
-    """Many paths in one array. After a truncation, the next step resets them."""
+    """Many paths in one array. After an end, the next step resets them."""
 
     def __init__(self, dynamics: Dynamics, count: int, max_steps: int | None) -> None:
         self.dynamics, self.num_envs, self.max_steps, self.steps = dynamics, count, max_steps, 0
@@ -61,7 +61,7 @@ class VectorEnvironment(VectorEnv[Any, Any, Any]):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         never = np.zeros(self.num_envs, bool)
-        if self.steps == self.max_steps:
+        if self.steps in (self.max_steps, self.dynamics.horizon or None):
             states, info = self.reset()
             return states, np.zeros(self.num_envs), never, never.copy(), info
         actions = _checked(self.single_action_space, actions, self.num_envs)
@@ -70,7 +70,7 @@ class VectorEnvironment(VectorEnv[Any, Any, Any]):
         return (
             self.states.copy(),
             rewards,
-            never,
+            never | (self.steps == self.dynamics.horizon),
             never | (self.steps == self.max_steps),
             self._info(),
         )

@@ -1,7 +1,7 @@
 """The one loop that every method runs in: back up, certify, and stop or advance."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -66,6 +66,12 @@ def finished(solution: Solution, failure: str | None) -> Solution:
 
 def negated(progress: Progress) -> Progress:
     return progress._replace(lower=-progress.upper, upper=-progress.lower)
+
+
+def rewarding(settings: Settings) -> Settings:
+    """For a model whose costs are negated rewards: its progress reports then show rewards."""
+    report = settings.progress
+    return replace(settings, progress=report and (lambda progress: report(negated(progress))))
 
 
 def iterate(

@@ -53,6 +53,13 @@ class Operator(ABC):
     def chain(self, actions: Array) -> Chain:
         """The rates w under the actions of a backup."""
 
+    def step(self, h: Floats) -> tuple[Floats, Array, float]:
+        """In discrete time: one period's costs before h, which may be overwritten; the actions;
+        and the most by which rounding moved a state's cost."""
+        backup = self.backup(h)
+        h += backup.residual
+        return h, backup.actions, backup.rounding + EPS * max(-float(h.min()), float(h.max()))
+
     def cells(self) -> Sequence[Cells]:
         """Nested partitions for multigrid, where the states have a geometry."""
         return ()

@@ -4,19 +4,27 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.formats.network_file import read_network
+from mdpkit.gallery import coupled
 from mdpkit.gallery.six_class import extended_six_class
-from mdpkit.queueing.network import Network
 
 NETWORKS = Path(__file__).parent / "networks"
 ALIASES = {"l": "servers"}
+FAMILIES: dict[str, Callable[..., Any]] = {
+    "extended-six-class": extended_six_class,
+    "ev-charging": coupled.ev_charging,
+    "ad-matching": coupled.ad_matching,
+    "inventory": coupled.inventory,
+    "non-indexable": coupled.non_indexable,
+    "whittle-gap": coupled.whittle_gap,
+}
 
 
 class Entry(NamedTuple):
-    build: Callable[..., Network]
+    build: Callable[..., Any]
     summary: str
 
 
@@ -26,11 +34,12 @@ def entries() -> dict[str, Entry]:
     for path in sorted(NETWORKS.glob("*.toml"), key=lambda path: path.stem):
         summary = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
         found[path.stem] = Entry(partial(read_network, path), summary)
-    summary = (extended_six_class.__doc__ or "").partition("\n")[0]
-    return found | {"extended-six-class": Entry(extended_six_class, summary)}
+    for name, family in FAMILIES.items():
+        found[name] = Entry(family, (family.__doc__ or "").partition("\n")[0])
+    return found
 
 
-def build(text: str) -> Network:
+def build(text: str) -> Any:
     name, _, settings = text.partition(":")
     known = entries()
     if (entry := known.get(name.strip().lower())) is None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mdpkit.core.arrays import Rng
-from mdpkit.core.criteria import Criterion
+from mdpkit.core.criteria import Criterion, refuse_horizon
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.learn.driver import Driver, Learner
 from mdpkit.learn.run import Run, Schedule
@@ -25,6 +25,7 @@ def train(
         _named(f"{algorithm}'s option", name, ["estimator"])
     estimator = _named("estimator", options.get("estimator", "model"), ESTIMATORS)
     driver = Driver(model, criterion, algorithm, {"estimator": estimator}, schedule)
+    refuse_horizon(criterion, "ppo")
     if isinstance(model, Network):
         model.refuse_overload(criterion)
     _need_torch(algorithm)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import ModelError
-from mdpkit.core.settings import whole_number
+from mdpkit.core.numbers import whole_number
 from mdpkit.storage.atomic import PathLike
 
 MINUTES = 1.0

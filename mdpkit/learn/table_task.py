@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mdpkit.core.arrays import Array, Floats, Rng
-from mdpkit.core.criteria import Criterion, Discounted
+from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import NotConverged
 from mdpkit.core.estimate import Estimate
 from mdpkit.core.mdp import MDP
@@ -33,7 +33,7 @@ class TableTask:
 
     def __init__(self, mdp: MDP, criterion: Criterion, rng: Rng) -> None:
         self.mdp, self.criterion, self.dynamics = mdp, criterion, TableDynamics(mdp)
-        self.discount = criterion.discount if isinstance(criterion, Discounted) else 1.0
+        self.discount = criterion.discount
         self.rows, self.states = self.dynamics.rows, self.dynamics.start(PATHS, rng)
         # The barrier must be small beside what the choice of an action can change.
         spread = np.abs(mdp.costs - np.median(mdp.costs))

@@ -74,8 +74,10 @@ def _ranges(report: Report) -> "Figure":
     figure = new_figure(8.5, 1.4)
     axes, own, best = figure.add_subplot(), report.estimate, report.best
     for height, (lower, upper) in enumerate([(best.lower, best.upper), (own.lower, own.upper)]):
-        # A bound far above everything else would squeeze the rest into a dot.
-        upper = min(upper, max(own.value, best.value) + 2 * abs(own.value - best.value))
+        # A bound far from everything else would squeeze the rest into a dot.
+        reach = 2 * abs(own.value - best.value)
+        upper = min(upper, max(own.value, best.value) + reach)
+        lower = max(lower, min(own.value, best.value) - reach)
         axes.plot(
             [lower, upper],
             [height] * 2,

@@ -13,6 +13,8 @@ from mdpkit.queueing.paths import COST, CYCLE_LENGTH, PLAIN, move, slices
 class NetworkDynamics:
     """A tick of the uniformized clock. A server whose class has no job left for it idles."""
 
+    horizon = 0
+
     def __init__(self, events: Events) -> None:
         self.events, self.starts = events, slices(events)
         self.clock = events.most(events.rate) or 1.0

@@ -9,7 +9,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array
 from mdpkit.core.bound import Bound, BoundSettings
-from mdpkit.core.criteria import Average, Criterion
+from mdpkit.core.criteria import Average, Criterion, refuse_horizon
 from mdpkit.core.estimate import Estimate, Losses
 from mdpkit.core.mdp import MDP
 from mdpkit.core.plan import Plan
@@ -47,7 +47,7 @@ class Network:
     each of `decisions`.
     """
 
-    maximize = False
+    maximize, criterion = False, Average()
 
     def __init__(
         self,
@@ -112,6 +112,7 @@ class Network:
         return explicit_mdp(self.events, self.decisions, self.region(cap))
 
     def refuse_overload(self, criterion: Criterion) -> None:
+        refuse_horizon(criterion, "a network")
         if isinstance(criterion, Average) and not self.events.finite.all():
             load.refuse_overload(self.events, self.servers)
 
@@ -135,6 +136,11 @@ class Network:
     def assess(self, policy: Any, criterion: Criterion, settings: Settings, plan: Plan) -> Estimate:
         return self._assessor(policy, criterion).assess(settings, plan)
 
+    def simulate(self, policy: Any, criterion: Criterion, plan: Plan) -> Estimate:
+        from mdpkit.queueing.simulate import simulate
+
+        return simulate(self.events, self.policy(policy), decay_of(criterion), plan)
+
     def explain(
         self, policy: Any, criterion: Criterion, estimate: Estimate, settings: Settings
     ) -> tuple[Losses | None, float | None]:
@@ -156,7 +162,7 @@ class Network:
         self.refuse_overload(criterion)
         return bound_network(self.events, criterion, settings)
 
-    def policy(self, policy: Any) -> NetworkPolicy:
+    def policy(self, policy: Any, criterion: Criterion | None = None) -> NetworkPolicy:
         """From a rule's name, a function of the queue lengths, a torch module or an agent."""
         flow = partial(flow_order, self.graph)
         return network_policy(self.events, self.classes, self.decisions, flow, policy)

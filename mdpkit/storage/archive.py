@@ -4,6 +4,7 @@ import json
 import math
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,13 @@ def write_archive(
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+
+
+def is_archive(path: PathLike) -> bool:
+    """By its first bytes, so that one that is cut off is still known for what it is."""
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(4) == b"PK\x03\x04"
+    return False
 
 
 def read_archive(path: PathLike, form: str, newest: int) -> tuple[dict[str, Any], dict[str, Array]]:

@@ -12,7 +12,7 @@ from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP, name_of
 from mdpkit.exact.approximate import Constraints, Program
 from mdpkit.exact.certificate import Start
-from mdpkit.tabular.operator import MatrixOperator
+from mdpkit.exact.matrix import MatrixOperator
 
 
 def bound_mdp(mdp: MDP, criterion: Criterion, settings: BoundSettings) -> Bound:

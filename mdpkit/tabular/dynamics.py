@@ -11,6 +11,8 @@ from mdpkit.core.mdp import MDP
 class TableDynamics:
     """An infeasible action is replaced by the state's first feasible one."""
 
+    horizon = 0
+
     def __init__(self, mdp: MDP) -> None:
         self.mdp, self.rewards = mdp, mdp.rewards
         self.rows = np.full((mdp.n_states, mdp.n_actions), -1, np.int32)

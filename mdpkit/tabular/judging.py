@@ -10,8 +10,8 @@ from mdpkit.core.settings import Settings
 from mdpkit.exact.certificate import Start
 from mdpkit.exact.iteration import iterate
 from mdpkit.exact.losses import mixture_text, split_loss
+from mdpkit.exact.matrix import MatrixOperator
 from mdpkit.exact.multichain import gain_from
-from mdpkit.tabular.operator import MatrixOperator
 from mdpkit.tabular.policy import TablePolicy
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP, name_of
-from mdpkit.core.pairs import ROW_TOLERANCE, floats, numbered
+from mdpkit.core.numbers import ROW_TOLERANCE, floats
+from mdpkit.core.pairs import numbered
 from mdpkit.core.protocols import Policy
 
 

@@ -10,7 +10,8 @@ from mdpkit.core.arrays import Floats
 from mdpkit.core.errors import ModelError
 from mdpkit.core.learned import Agent, QTable
 from mdpkit.core.mdp import MDP, name_of
-from mdpkit.core.pairs import floats, numbered
+from mdpkit.core.numbers import floats
+from mdpkit.core.pairs import numbered
 from mdpkit.tabular.policy import TablePolicy
 
 MOST_INPUTS = 4_000_000  # numbers in one batch of one-hot states
@@ -37,9 +38,7 @@ def table_policy(mdp: MDP, policy: Any, argmax: bool = False) -> TablePolicy:
 def _from_function(mdp: MDP, function: Callable[[Any], Any]) -> Floats:
     """From a state's name or number to an action, or to a list or table of probabilities."""
     table = np.zeros((mdp.n_states, mdp.n_actions))
-    for number, state in enumerate(
-        range(mdp.n_states) if mdp.state_names is None else mdp.state_names
-    ):
+    for number, state in enumerate(mdp.names()):
         answer = function(state)
         try:
             if isinstance(answer, list | np.ndarray) and np.ndim(answer) == 1:

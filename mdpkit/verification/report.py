@@ -12,7 +12,7 @@ Verdict = Literal["pass", "fail", "unstable", "undecided"]
 
 
 class Optimum(NamedTuple):
-    """Proved bounds on the optimum. `value` is their middle, or if they are wide, the lower."""
+    """Proved bounds on the optimum. `value` is their middle, or if they are wide, the better."""
 
     value: float
     lower: float

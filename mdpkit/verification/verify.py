@@ -9,7 +9,7 @@ from typing import Any
 
 from mdpkit.core.bound import BoundSettings
 from mdpkit.core.criteria import Criterion
-from mdpkit.core.errors import ModelError, NotConverged
+from mdpkit.core.errors import ModelError, NotConverged, TooLarge
 from mdpkit.core.estimate import Estimate
 from mdpkit.core.plan import Plan
 from mdpkit.core.protocols import Model
@@ -25,15 +25,21 @@ def find_optimum(model: Model, criterion: Criterion, seconds: float, known: Any 
     """From an earlier `Solution` if there is one; otherwise the best that the time allows."""
     try:
         found = known or model.solve(criterion, Settings(seconds=0.7 * seconds), None)
-    except NotConverged as error:
-        found = error.result
-    lower, upper = found.lower, found.upper
-    if upper - lower <= WIDE * abs(found.value) or model.maximize:
+    except (NotConverged, TooLarge) as error:
+        found = getattr(error, "result", None)
+    lower, upper = (found.lower, found.upper) if found else (-math.inf, math.inf)
+    if found and upper - lower <= WIDE * abs(found.value):
         return Optimum(found.value, lower, upper, found.policy, model.maximize)
+    policy = found and found.policy
     if known is None:
         with suppress(ModelError):  # not every model and criterion has such a bound
-            lower = max(lower, model.bound(criterion, BoundSettings(seconds=0.3 * seconds)).value)
-    return Optimum(lower, lower, upper, found.policy, model.maximize)
+            bound = model.bound(criterion, BoundSettings(seconds=(0.3 if found else 0.8) * seconds))
+            lower = max(lower, bound.value) if bound.side == "lower" else lower
+            upper = min(upper, bound.value) if bound.side == "upper" else upper
+            policy = policy if found else bound.policy
+    if math.isinf(better := upper if model.maximize else lower) and not found:
+        raise NotConverged(f"nothing was proved about the optimum in {seconds:g} seconds.")
+    return Optimum(better, lower, upper, policy, model.maximize)
 
 
 def verify(
@@ -50,7 +56,7 @@ def verify(
     if not (isinstance(max_gap, Real) and float(max_gap) >= 0):
         raise ModelError(f"max_gap: {max_gap!r} is not a fraction from 0 up, such as 0.01.")
     seconds = Settings(seconds=seconds).seconds or SECONDS
-    policy = model.policy(policy)
+    policy = model.policy(policy, criterion)
     if not isinstance(known, Optimum | None):
         _check_optimum(known, model, criterion)
     estimate = _assess(model, policy, criterion, seconds / 2, plan)
@@ -83,7 +89,10 @@ def compare(
     """Simulated policies share their random numbers and length, and are paired path by path."""
     if not policies:
         raise ModelError("policies: give at least one.")
-    ready, reports = {name: model.policy(policy) for name, policy in policies.items()}, {}
+    ready, reports = (
+        {name: model.policy(policy, criterion) for name, policy in policies.items()},
+        {},
+    )
     plan = replace(plan, common=True)
     for name, policy in ready.items():
         report = reports[name] = verify(

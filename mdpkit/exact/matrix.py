@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mdpkit.core.arrays import EPS, Array, Floats
-from mdpkit.core.criteria import Criterion, Discounted
+from mdpkit.core.criteria import Criterion
 from mdpkit.core.mdp import MDP
 from mdpkit.core.threads import kernel, prefetch_row, run_blocks, split
 from mdpkit.exact.chain import Chain
@@ -18,7 +18,7 @@ class MatrixOperator(Operator):
 
     def __init__(self, mdp: MDP, criterion: Criterion) -> None:
         self.mdp, self.costs, self.size = mdp, mdp.costs, mdp.n_states
-        self.discount = criterion.discount if isinstance(criterion, Discounted) else 1.0
+        self.discount = criterion.discount
         self.decay = 1.0 - self.discount
         matrix = mdp.transitions
         # Blocks of equal work, since states may differ widely in their rows.

@@ -1,0 +1,1 @@
+"""Weakly coupled MDPs: many small ones, tied by a shared budget. Rewards are maximized."""

@@ -1,0 +1,108 @@
+"""Joint transitions written out: the whole MDP of a small problem, and the spread of one policy."""
+
+import math
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mdpkit.core.arrays import EPS, Array, Floats
+from mdpkit.core.criteria import Horizon
+from mdpkit.core.errors import TooLarge
+from mdpkit.core.estimate import Estimate
+from mdpkit.core.mdp import MDP
+from mdpkit.core.settings import Settings
+from mdpkit.coupled.layout import Layout
+from mdpkit.coupled.policy import CoupledPolicy
+from mdpkit.coupled.stack import Stack
+
+MOST_ENTRIES = 30_000_000
+
+
+def explicit_mdp(stack: Stack, most: int = MOST_ENTRIES) -> MDP:
+    """States are named (x_1, ..., x_N, w), and actions (a_1, ..., a_N)."""
+    layout = Layout(stack, False)
+    _check(10 ** min(layout.digits, 300) * stack.components, most)
+    states = layout.states()
+    owners, actions = feasible_pairs(stack, states, most)
+    transitions = successors(stack, states[owners], actions, layout.size, most)
+    rewards = stack.rewards[stack.rows(states[owners], actions)].sum(axis=1)
+    names, numbers = np.unique(actions, axis=0, return_inverse=True)
+    return MDP.from_pairs(
+        owners, numbers.ravel(), transitions, rewards=rewards, start=layout.start().dense(layout.size),
+        state_names=states[:, :-1], action_names=names,  # type: ignore[arg-type]
+    )  # fmt: skip
+
+
+def feasible_pairs(stack: Stack, states: Array, most: int) -> tuple[Array, Array]:
+    """Every feasible joint action [pairs, components], and the number of its state."""
+    first, world = stack.rows(states, np.zeros(1, int)), states[:, -2]
+    lightest = np.array([stack.part(kind).usage.min(axis=(0, 1, 2)) for kind in stack.kinds])
+    owners, actions = np.arange(len(states)), np.zeros((len(states), 0), np.int64)
+    room = stack.most[world] - lightest.sum(axis=0)
+    for i, width in enumerate(stack.widths[stack.kinds]):
+        _check(len(owners) * width * (i + 1), most)
+        rows = first[owners, i, None] + np.arange(width)
+        left = room[:, None] - stack.usage[rows] + lightest[i]
+        pair, action = np.nonzero((left >= 0).all(axis=2) & (stack.rewards[rows] > -np.inf))
+        owners, room = owners[pair], left[pair, action]
+        actions = np.column_stack([actions[pair], action])
+    kept = stack.feasible(states[owners], actions)
+    return owners[kept], actions[kept]
+
+
+def successors(stack: Stack, states: Array, actions: Array, size: int, most: int) -> csr_array:
+    """[batch, size]: the chances of the next states, numbered with no symmetry."""
+    rows, world = stack.rows(states, actions), states[:, -2]
+    counts = np.diff(stack.indptr)
+    _check(counts[rows].prod(axis=1, dtype=float) @ (stack.exogenous > 0).sum(axis=1)[world], most)
+    pairs, numbers = np.nonzero(stack.exogenous[world])
+    chances = stack.exogenous[world[pairs], numbers]
+    for own, kind in zip(rows.T, stack.kinds, strict=True):
+        repeats = counts[own[pairs]]
+        entries = np.repeat(stack.indptr[own[pairs]] - repeats.cumsum() + repeats, repeats)
+        entries += np.arange(len(entries))
+        pairs, numbers, chances = (np.repeat(part, repeats) for part in (pairs, numbers, chances))
+        numbers, chances = (
+            numbers * stack.sizes[kind] + stack.targets[entries],
+            chances * stack.chances[entries],
+        )
+    edges = np.searchsorted(pairs, np.arange(len(states) + 1))
+    return csr_array((chances, numbers, edges), (len(states), size))
+
+
+def follow(policy: CoupledPolicy, criterion: Horizon, settings: Settings, most: int) -> Estimate:
+    """A deterministic policy's value, asking it only about the states that it reaches.
+
+    Raises `TooLarge` once the transitions from those, in all periods, are more than `most`.
+    """
+    stack = policy.stack
+    layout = Layout(stack, False)
+    supports = np.add.reduceat(stack.starts > 0, stack.first_start[:-1])
+    _check(2 ** min(np.log2(supports).sum(), 99) if layout.digits < 18 else math.inf, most)
+    numbers, weights = layout.start()
+    value = size = roundings = 0.0
+    for period in range(criterion.periods):
+        settings.tick()
+        world, *own = np.unravel_index(numbers, (stack.worlds, *layout.sizes))
+        states = np.column_stack([*own, world, np.full(len(world), period)])
+        actions = policy.decide(states, None)
+        rewards: Floats = stack.rewards[stack.rows(states, actions)]
+        value += math.fsum((weights * rewards.sum(axis=1)).tolist())
+        size += float(weights @ np.abs(rewards).sum(axis=1))
+        if period + 1 < criterion.periods:
+            moves = successors(stack, states, actions, layout.size, most)
+            numbers, places, merged = np.unique(moves.indices, False, True, True)
+            spread = np.repeat(weights, np.diff(moves.indptr)) * moves.data
+            weights, most = criterion.discount * np.bincount(places, spread), most - moves.nnz
+            roundings += merged.max()
+        roundings += stack.components * (np.diff(stack.indptr).max() + 4) + stack.worlds
+    error = roundings * EPS * size
+    return Estimate(value, value - error, value + error, "proved", "every state that it reaches")
+
+
+def _check(entries: float, most: int) -> None:
+    if entries > most:
+        raise TooLarge(
+            f"the joint MDP has at least {entries:.3g} entries, and the limit is {most:,}. "
+            "`solve` and `bound` need no matrix."
+        )

@@ -1,0 +1,211 @@
+"""The Bellman operator of the joint problem, with no joint matrix.
+
+It walks the tree of the components' states and actions, and drops a branch once the budget cannot
+be met. Each step applies one component's transition row along that component's axis, so the array
+shrinks as the walk goes down, and every branch below shares the partial product.
+"""
+
+import math
+from typing import NoReturn
+
+import numpy as np
+
+from mdpkit.core.arrays import EPS, Array, Floats
+from mdpkit.core.threads import kernel, loose_kernel, run_blocks, split, thread_count
+from mdpkit.coupled.layout import Layout
+from mdpkit.coupled.levels import Levels, levels_of
+from mdpkit.coupled.scores import no_action
+from mdpkit.exact.operator import Backup, Operator
+
+
+def code_type(layout: Layout) -> type[np.unsignedinteger]:
+    return np.min_scalar_type(math.prod(layout.stack.widths[layout.kinds].tolist()) - 1).type
+
+
+class JointOperator(Operator):
+    """Its actions are codes; see `Layout.radix`. With `fixed` set to some, it takes only those."""
+
+    clock = 1.0
+
+    def __init__(self, layout: Layout, discount: float, evaluating: bool = False) -> None:
+        stack = layout.stack
+        self.layout, self.size, self.discount, self.decay = (
+            layout,
+            layout.size,
+            discount,
+            1 - discount,
+        )
+        self.levels = levels = levels_of(layout, not evaluating)
+        self.fixed: Array | None = None
+        # One array holds the mixed values and every thread's partial products.
+        self.spaces = np.append(0, np.cumsum(levels.rests * levels.blocks))
+        self.pool = np.empty(self.size + thread_count() * self.spaces[-1])
+        parts = [stack.part(kind) for kind in stack.kinds]
+        self.terms = stack.worlds + 8 + sum(2 * int(part.counts.max()) + 4 for part in parts)
+        self.cost_scale = sum(np.abs(p.rewards[p.rewards > -np.inf]).max() for p in parts)
+
+    def step(self, h: Floats) -> tuple[Floats, Array, float]:
+        stack, levels = self.layout.stack, self.levels
+        mixing, worlds = self.discount * stack.exogenous, stack.worlds
+        before, mixed = h.reshape(worlds, -1), self.pool[: self.size].reshape(worlds, -1)
+        largest = max(run_blocks(_mix, split(mixed.shape[1], self.size), mixing, before, mixed))
+        codes = np.zeros(self.size, code_type(self.layout)) if self.fixed is None else self.fixed
+        threads = split(worlds * levels.sizes[0], 8 * self.size * len(levels.sizes))
+        data = (len(threads) - 1, levels, self.pool, self.spaces, h, codes, self.fixed is not None)
+        if max(run_blocks(_walk, range(len(threads)), *data)):
+            raise no_action(self.layout.states()[h.argmax()])
+        return h, codes, self.terms * EPS * (largest + self.cost_scale)
+
+    def backup(self, h: Floats) -> Backup:
+        after, codes, rounding = self.step(h.copy())
+        residual = after - h
+        low, high = float(residual.min()) - rounding, float(residual.max()) + rounding
+        return Backup(residual, codes, low, high, rounding, self.cost_scale)
+
+    def chain(self, actions: Array) -> NoReturn:
+        raise TypeError("the joint operator has no matrix, and takes value iteration only")
+
+
+@loose_kernel()
+def _mix(lo: int, hi: int, mixing: Floats, values: Floats, out: Floats) -> float:
+    """out = mixing @ values, and the largest absolute value."""
+    largest = 0.0
+    for start in range(lo, hi, 1024):
+        stop = min(start + 1024, hi)
+        for w in range(len(mixing)):
+            target, own = out[w, start:stop], values[w, start:stop]
+            big = False
+            for i in range(len(own)):
+                target[i], big = 0.0, big | (abs(own[i]) > largest)
+            largest = 2 * np.abs(own).max() if big else largest
+            for v in range(len(mixing)):
+                source, chance = values[v, start:stop], mixing[w, v]
+                for i in range(len(own) if chance else 0):
+                    target[i] += chance * source[i]
+    return largest
+
+
+@kernel()
+def _walk(
+    thread: int, _: int, threads: int, levels: Levels, pool: Floats, spaces: Array, out: Floats,
+    codes: Array, fixed: bool,
+) -> bool:  # fmt: skip
+    """Fill `out` for this thread's share of w and the first level's states. True if one is inf."""
+    sizes, widths, follows, radix = levels.sizes, levels.widths, levels.follows, levels.radix
+    costs, usage, shares, first_share = (
+        levels.costs,
+        levels.usage,
+        levels.shares,
+        levels.first_share,
+    )
+    last, (_, worlds, constraints) = len(sizes) - 1, levels.most.shape
+    per_world, own_space = len(out) // worlds, len(out) + thread * spaces[-1]
+    # What holds on entering each level, and the state and the action that it has got to.
+    source, number, code = np.zeros((3, last + 1), np.int64)
+    state, action = np.zeros((2, last + 1), np.int64)
+    cost, used, stranded = np.zeros(last + 1), np.zeros((last + 1, constraints)), False
+    for task in range(thread, worlds * sizes[0], threads):
+        w, head = divmod(task, sizes[0])
+        share = out[w * per_world + shares[head] : w * per_world + shares[head + 1]]
+        share[:] = np.inf
+        source[0] = number[0] = w * per_world
+        p, state[0], action[0] = 0, head, -1
+        while p >= 0:
+            top = state[p - 1] if follows[p] else sizes[p] - 1 if p else head
+            if p == last:
+                _finish(
+                    levels, w, state[p], top, action[p - 1] if follows[p] else widths[p], pool,
+                    source[p], cost[p], used, code[p], number[p], out, codes, fixed,
+                )  # fmt: skip
+                p -= 1
+                continue
+            action[p] += 1
+            if action[p] > (action[p - 1] if follows[p] and state[p] == top else widths[p] - 1):
+                state[p], action[p] = state[p] + 1, 0
+            if state[p] > top:
+                p -= 1
+                continue
+            row = levels.first_row[p] + (w * widths[p] + action[p]) * sizes[p] + state[p]
+            able = costs[row] < np.inf
+            for k in range(constraints):
+                used[p + 1, k] = used[p, k] + usage[row, k]
+                able &= levels.least[p, w, k] <= used[p + 1, k] <= levels.most[p, w, k]
+            if able:
+                source[p + 1] = _apply(levels, p, row, pool, source[p], own_space + spaces[p])
+                number[p + 1] = number[p] + shares[first_share[p] + state[p]]
+                cost[p + 1], code[p + 1] = cost[p] + costs[row], code[p] + action[p] * radix[p]
+                p += 1
+                state[p], action[p] = 0, -1
+        for value in share:
+            stranded |= value == np.inf
+    return stranded
+
+
+@kernel(inline=True)
+def _apply(levels: Levels, p: int, row: int, pool: Floats, source: int, space: int) -> int:
+    """Take the mean over level p's next state, and say where in the pool the result lies."""
+    begin, end, rests, block = (
+        levels.indptr[row],
+        levels.indptr[row + 1],
+        levels.rests[p],
+        levels.blocks[p],
+    )
+    joined, size = levels.joined, np.uint64(levels.sizes[p])
+    if rests == 1 and end - begin == 1:
+        return source + np.int64(levels.targets[begin]) * block
+    origin, target, width = np.uint64(source), np.uint64(space), np.uint64(block)
+    for e in range(begin, end):
+        chance, column = levels.chances[e], np.uint64(levels.first_joined[p] + levels.targets[e])
+        if block == 1:
+            for r in range(np.uint64(rests)):
+                term = chance * pool[origin + joined[column + r * size]]
+                pool[target + r] = term if e == begin else pool[target + r] + term
+            continue
+        for r in range(np.uint64(rests)):
+            here, there = target + r * width, origin + joined[column + r * size] * width
+            for i in range(width):
+                term = chance * pool[there + i]
+                pool[here + i] = term if e == begin else pool[here + i] + term
+    return space
+
+
+@kernel(inline=True)
+def _finish(
+    levels: Levels, w: int, bottom: int, top: int, top_action: int, pool: Floats, source: int,
+    cost: float, used: Floats, code: int, number: int, out: Floats, codes: Array, fixed: bool,
+) -> None:  # fmt: skip
+    """The last level's states from `bottom` to `top`, where actions end at `top_action`."""
+    p, costs, indptr, targets = len(levels.sizes) - 1, levels.costs, levels.indptr, levels.targets
+    origin, place = np.uint64(source), np.uint64(number)
+    for a in range(levels.widths[p]):
+        some = every = True
+        for k in range(used.shape[1]):
+            low, high = (
+                used[p, k] + levels.lightest[p, w, a, k],
+                used[p, k] + levels.heaviest[p, w, a, k],
+            )
+            some &= low <= levels.most[p, w, k] and high >= levels.least[p, w, k]
+            every &= high <= levels.most[p, w, k] and low >= levels.least[p, w, k]
+        if not some:
+            continue
+        first = np.uint64(levels.first_row[p] + (w * levels.widths[p] + a) * levels.sizes[p])
+        stop, own = np.uint64(top + (a <= top_action)), codes.dtype.type(code + a)
+        if every and levels.certain[p, w, a] and not fixed:
+            entry = np.uint64(indptr[first])
+            for x in range(np.uint64(bottom), stop):
+                total = cost + costs[first + x] + pool[origin + targets[entry + x]]
+                best, held = out[place + x], codes[place + x]
+                out[place + x] = total if total < best else best
+                codes[place + x] = own if total < best else held
+            continue
+        for x in range(np.uint64(bottom), stop):
+            total = cost + costs[first + x]
+            able = total < np.inf and (codes[place + x] == own or not fixed)
+            for k in range(0 if every else used.shape[1]):
+                sum_used = used[p, k] + levels.usage[first + x, k]
+                able &= levels.least[p, w, k] <= sum_used <= levels.most[p, w, k]
+            if able:
+                for e in range(indptr[first + x], indptr[first + x + np.uint64(1)]):
+                    total += levels.chances[e] * pool[origin + targets[e]]
+                if total < out[place + x]:
+                    out[place + x], codes[place + x] = total, own

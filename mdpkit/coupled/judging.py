@@ -1,0 +1,71 @@
+"""A policy's value by the strongest evidence that is affordable, and where it loses."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from mdpkit.core.arrays import Array
+from mdpkit.core.criteria import Criterion, Horizon, periods_of
+from mdpkit.core.errors import NotConverged, TooLarge
+from mdpkit.core.estimate import Estimate, Losses
+from mdpkit.core.mdp import name_of
+from mdpkit.core.plan import Plan
+from mdpkit.core.results import Solution
+from mdpkit.core.settings import OutOfTime, Settings
+from mdpkit.coupled import explicit
+from mdpkit.coupled.layout import Layout
+from mdpkit.coupled.lp_update import LpUpdate
+from mdpkit.coupled.policy import CoupledPolicy
+from mdpkit.coupled.relaxation import Separable
+from mdpkit.coupled.simulate import simulate
+from mdpkit.coupled.solving import evaluate_joint
+from mdpkit.exact.certificate import Start
+from mdpkit.exact.losses import mixture_text, split_loss
+from mdpkit.exact.matrix import MatrixOperator
+
+SECONDS = 120.0
+MOST_ASKED, MOST_PROGRAMS = 4_000_000, 20_000  # states, in all periods
+MOST_FOLLOWED, MOST_BLAMED = 60_000_000, 3_000_000  # transitions
+
+
+def evaluate(
+    policy: CoupledPolicy, criterion: Criterion, settings: Settings, plan: Plan,
+    guide: Callable[[], Separable],
+) -> Solution | Estimate:  # fmt: skip
+    seconds, layout = settings.seconds or SECONDS, Layout(policy.stack, policy.symmetric)
+    most = MOST_PROGRAMS if isinstance(policy, LpUpdate) else MOST_ASKED
+    exact = replace(settings, seconds=0.7 * seconds)
+    if policy.deterministic:
+        if layout.digits <= np.log10(most / (periods_of(criterion) or 1)):
+            with suppress(TooLarge, NotConverged):
+                return evaluate_joint(policy, criterion, exact)
+        elif isinstance(criterion, Horizon):
+            with suppress(TooLarge, OutOfTime):
+                return explicit.follow(policy, criterion, exact, MOST_FOLLOWED * most // MOST_ASKED)
+    values = guide()
+    left = max(min(plan.seconds, seconds - settings.elapsed()), seconds / 4)
+    return simulate(policy, criterion, replace(plan, seconds=left), values)
+
+
+def losses(policy: CoupledPolicy, criterion: Criterion, settings: Settings) -> Losses | None:
+    """On the explicit MDP, if that is small. The policy is taken as it is in period 0."""
+    if isinstance(criterion, Horizon) or not policy.deterministic or isinstance(policy, LpUpdate):
+        return None
+    try:
+        mdp = explicit.explicit_mdp(policy.stack, MOST_BLAMED)
+    except TooLarge:
+        return None
+    chosen = policy.act(mdp.state_names)[mdp.states]
+    weights = (np.array(mdp.action_names)[mdp.actions] == chosen).all(axis=1) * 1.0
+
+    def describe(state: int, best: Array) -> tuple[str, str, str]:
+        rows = slice(mdp.offsets[state], mdp.offsets[state + 1])
+        names = [name_of(mdp.action_names, action) for action in mdp.actions[rows]]
+        own = mixture_text(names, weights[rows])
+        return name_of(mdp.state_names, state), own, names[best[state] - rows.start]
+
+    fixed, start = MatrixOperator(mdp, criterion).fixed(weights), Start.of(mdp.start)
+    precise = replace(settings, tol=1e-10)
+    return split_loss(fixed, start, precise, True, describe, "the joint MDP", mdp.state_names)

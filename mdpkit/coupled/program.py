@@ -1,0 +1,52 @@
+"""The relaxation's rows as sparse matrices, for the linear programs.
+
+A *cell* is an exogenous state with a state of some kind, and a *pair* a cell with an action.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.coupled.stack import Stack
+
+
+class Pairs(NamedTuple):
+    kind: Array
+    world: Array
+    state: Array  # among the states of all kinds
+    action: Array
+    rewards: Floats
+    usage: Floats
+    here: csr_array  # [pairs, cells], with a 1 for the pair's own
+    moves: csr_array  # [pairs, cells]
+
+    @classmethod
+    def of(cls, stack: Stack) -> "Pairs":
+        """The available pairs of the components' kinds. Cell (w, x) has the number w states + x."""
+        states, worlds = int(stack.first_state[-1]), stack.worlds
+        kinds = np.repeat(np.arange(len(stack.sizes)), stack.sizes)[:-1]
+        slots = np.arange(stack.widths.max()) < stack.widths[kinds, None]
+        world, state, action = np.nonzero(np.broadcast_to(slots, (worlds, *slots.shape)))
+        kind = kinds[state]
+        rows = stack.first_row[kind] + world * stack.world_rows[kind] + action
+        rows += (state - stack.first_state[kind]) * stack.widths[kind]
+        kept = stack.rewards[rows] > -np.inf
+        kind, world, state, action, rows = (a[kept] for a in (kind, world, state, action, rows))
+        own = csr_array((stack.chances, stack.targets, stack.indptr))[rows].tocoo()
+        pair, target = own.row, own.col + stack.first_state[kind[own.row]]
+        entry, after = np.nonzero(stack.exogenous[world[pair]])
+        chances = own.data[entry] * stack.exogenous[world[pair[entry]], after]
+        shape = (len(rows), worlds * states)
+        moves = csr_array((chances, (pair[entry], after * states + target[entry])), shape)
+        here = csr_array(
+            (np.ones(len(rows)), (np.arange(len(rows)), world * states + state)), shape
+        )
+        return cls(kind, world, state, action, stack.rewards[rows], stack.usage[rows], here, moves)
+
+
+def entries(stack: Stack) -> int:
+    """About how many `Pairs.moves` has."""
+    own = np.diff(stack.indptr[stack.first_row]) * np.where(stack.world_rows, 1, stack.worlds)
+    return int(own.sum() * (stack.exogenous > 0).sum() / stack.worlds)

@@ -1,0 +1,169 @@
+"""The Lagrangian relaxation at given multipliers.
+
+With the budget priced and not enforced, the problem splits:
+
+    V(x, w, t) <= C(w, t) + sum of V_i(x_i, w, t),    C = lambda . b + discount E C(w', t + 1)
+
+Multipliers may depend on the period and on w, and on nothing that a policy controls.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.arrays import EPS, Array, Floats
+from mdpkit.core.criteria import Average, Criterion, Horizon, periods_of
+from mdpkit.core.errors import ModelError
+from mdpkit.core.memory import gigabytes, usable_bytes
+from mdpkit.core.numbers import floats
+from mdpkit.core.threads import run_blocks, split
+from mdpkit.coupled.policy import GreedyPolicy, checked_states
+from mdpkit.coupled.stack import Stack
+from mdpkit.coupled.subproblems import Totals, Work, solve_groups
+
+GROUPS = 16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Separable:
+    """A value function that is a sum over the components, and one more term for w."""
+
+    stack: Stack
+    criterion: Criterion
+    values: Floats  # [periods, w, states of all kinds]; the last period holds ever after
+
+    def __call__(self, states: Any) -> Floats:
+        """Under `Average` these are relative values, and bound nothing."""
+        return self.at(checked_states(self.stack, states))
+
+    def at(self, states: Array) -> Floats:
+        stack, when = (
+            self.stack,
+            (np.minimum(states[:, -1:], len(self.values) - 1), states[:, -2:-1]),
+        )
+        own = self.values[(*when, stack.first_state[stack.kinds] + states[:, :-2])].sum(axis=1)
+        return np.asarray(own + self.values[(*when, -1)][:, 0])
+
+    def backed(self, states: Array, actions: Array) -> Floats:
+        """The reward, plus the discounted mean of this function at the next state."""
+        future = self.policy.future
+        own = np.take_along_axis(self.policy.scores(states), actions[..., None], 2).sum(axis=(1, 2))
+        return np.asarray(
+            own + future[np.minimum(states[:, -1], len(future) - 1), states[:, -2], -1]
+        )
+
+    @cached_property
+    def policy(self) -> GreedyPolicy:
+        return GreedyPolicy.on_values(self.stack, self.values, self.criterion.discount)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Relaxation(Separable):
+    multipliers: Floats  # [periods, w, k]
+    value: float  # proved to be at least the optimum at the start
+
+    def component_q(self, component: int, period: int = 0) -> Floats:
+        """[w, x, a]: its reward less the price of its usage, plus its value thereafter."""
+        stack, future, kind = self.stack, self.policy.future, self.stack.kinds[component]
+        part, own = stack.part(kind), slice(*stack.first_state[kind : kind + 2])
+        means = (part.matrix() @ future[min(period, len(future) - 1), :, own].T).T
+        worlds = np.arange(stack.worlds)
+        means = means.reshape(-1, *part.rewards.shape)[worlds, worlds % len(part.rewards)]
+        prices = self.multipliers[min(period, len(self.multipliers) - 1), :, None, None]
+        return np.asarray(part.rewards - (part.usage * prices).sum(axis=3) + means)
+
+    def q(self, states: Any, actions: Any) -> Floats:
+        """For feasible actions, at least the optimal Q, up to rounding. Not under `Average`."""
+        stack, states = self.stack, checked_states(self.stack, states)
+        actions = np.reshape(actions, (len(states), stack.components))
+        period, world = np.minimum(states[:, -1], len(self.multipliers) - 1), states[:, -2]
+        unused = stack.budget[world] - stack.usage[stack.rows(states, actions)].sum(axis=1)
+        return self.backed(states, actions) + (self.multipliers[period, world] * unused).sum(axis=1)
+
+    @property
+    def budgets(self) -> Floats:
+        """B(w) [w, k], the discounted sum of the budgets. With constant multipliers, C = lambda . B."""
+        stack, moves = self.stack, self.criterion.discount * self.stack.exogenous
+        if isinstance(self.criterion, Average):
+            raise ModelError("budgets: their sum is infinite under the average criterion.")
+        if not isinstance(self.criterion, Horizon):
+            return np.asarray(np.linalg.solve(np.eye(len(moves)) - moves, stack.budget), float)
+        total = 0 * stack.budget
+        for _ in range(self.criterion.periods):
+            total = stack.budget + moves @ total
+        return total
+
+    def __repr__(self) -> str:
+        return f"Relaxation({self.criterion} optimum <= {self.value:.8g})"
+
+
+class Relaxer:
+    """Solves the relaxation again and again, each time from the last values."""
+
+    def __init__(self, stack: Stack, criterion: Criterion, periods: int = 1) -> None:
+        horizon, kinds = periods_of(criterion), len(stack.sizes)
+        self.stack, self.criterion = stack, criterion
+        self.shape = (horizon or periods, *stack.budget.shape)
+        shape = (self.shape[0] + bool(horizon), stack.worlds, stack.first_state[-1])
+        if (needed := 32 * math.prod(shape)) > usable_bytes():
+            raise ModelError(f"the components' values need {gigabytes(needed)}. Use fewer periods.")
+        own = np.arange(len(stack.starts)) + np.repeat(
+            stack.first_state[stack.kinds] - stack.first_start[:-1], stack.sizes[stack.kinds]
+        )
+        starts = np.append(np.bincount(own, stack.starts), 1.0)
+        # Groups of about equal work.
+        entries, count = stack.indptr[stack.first_row], min(kinds, GROUPS)
+        groups = np.searchsorted(entries, np.linspace(0, entries[-1], count + 1))
+        groups = np.arange(kinds + 1) if kinds <= GROUPS else np.unique(groups)
+        self.work = Work(stack, criterion.discount, not horizon, groups, starts, np.zeros(shape))
+        self.effort = int(entries[-1]) * (self.shape[0] + 20 * (not horizon))
+        edges = split(int(entries[-1]), self.effort)
+        self.blocks = np.abs(entries[groups][:, None] - edges).argmin(axis=0).tolist()
+        self.blocks[-1] = len(groups) - 1
+
+    def totals(self, multipliers: Floats) -> Totals:
+        count = len(self.work.groups) - 1
+        totals = Totals(np.zeros(count), np.zeros(count), np.zeros((count, *self.shape)))
+        prices = np.zeros(self.shape) + multipliers
+        run_blocks(solve_groups, self.blocks, self.work, prices, totals)
+        return totals
+
+    def relaxation(self, multipliers: Floats) -> Relaxation:
+        stack, values = self.stack, self.totals(multipliers).values
+        if not np.isfinite(values).all():
+            raise ModelError("the values overflow double precision; rescale the rewards.")
+        # Both the sum over the starts and a usage within tolerance of its budget are allowed for.
+        size = np.abs(self.work.values[0]).max(axis=0) @ self.work.starts + np.abs(values).sum()
+        terms = stack.worlds * int(stack.sizes.max()) + 2 * stack.components + 8
+        prices = np.zeros(self.shape) + multipliers
+        leeway = (np.abs(prices) * np.maximum(stack.most - stack.budget, 0)).sum(axis=2).max()
+        value = values.sum() + terms * EPS * size + leeway * total_weight(self.criterion)
+        return Relaxation(stack, self.criterion, self.work.values.copy(), prices, float(value))
+
+
+def total_weight(criterion: Criterion) -> float:
+    """The value of earning 1 in every period."""
+    if isinstance(criterion, Horizon):
+        return float((criterion.discount ** np.arange(criterion.periods)).sum())
+    return 1.0 if isinstance(criterion, Average) else 1 / (1 - criterion.discount)
+
+
+def relax(stack: Stack, criterion: Criterion, given: Any) -> Relaxation:
+    multipliers = floats(given, "multipliers")
+    periods = (
+        len(multipliers) if multipliers.ndim == 3 and not isinstance(criterion, Average) else 1
+    )
+    relaxer = Relaxer(stack, criterion, periods)
+    if multipliers.ndim > 3 or any(
+        n not in (1, m) for n, m in zip(multipliers.shape[::-1], relaxer.shape[::-1], strict=False)
+    ):
+        raise ModelError(
+            f"multipliers: shape {multipliers.shape}. Give [k], [w, k] or [periods, w, k], to "
+            f"match {relaxer.shape}."
+        )
+    if not (np.isfinite(multipliers) & ((multipliers >= 0) | stack.equal)).all():
+        raise ModelError("multipliers: give finite numbers, from 0 up for an at-most constraint.")
+    return relaxer.relaxation(multipliers)

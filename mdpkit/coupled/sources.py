@@ -1,0 +1,139 @@
+"""Whatever a user holds, as a policy on a weakly coupled problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats, Rng
+from mdpkit.core.criteria import Criterion
+from mdpkit.core.errors import ModelError
+from mdpkit.core.learned import Agent
+from mdpkit.core.protocols import Policy
+from mdpkit.coupled.dynamics import CoupledDynamics
+from mdpkit.coupled.policy import CoupledPolicy, GreedyPolicy, checked_states
+from mdpkit.coupled.scores import state_text
+from mdpkit.coupled.stack import Stack
+from mdpkit.coupled.whittle import arm_indices
+
+
+def outside_policy(stack: Stack, given: Any, horizon: int) -> CoupledPolicy:
+    if agent := Agent.of(given):
+        return AgentPolicy(stack, agent, horizon)
+    if isinstance(given, Policy) or callable(given):
+        return OutsidePolicy(stack, given, horizon)
+    raise ModelError(
+        f"policy: a {type(given).__name__} is not a rule's name, a function of the state, an agent "
+        "or a Policy. A table belongs to the MDP from to_mdp()."
+    )
+
+
+class OutsidePolicy(CoupledPolicy):
+    """A function of one state (x_1, ..., x_N, w, t), or a `Policy`. Its actions are checked."""
+
+    def __init__(self, stack: Stack, given: Any, horizon: int) -> None:
+        self.stack, self.given, self.horizon = stack, given, horizon
+        # One that draws from a generator, ours or its own, soon answers differently.
+        rng, dynamics = np.random.default_rng(0), CoupledDynamics(stack)
+        states, self.deterministic = dynamics.first(64, rng), True
+        for _ in range(min(horizon or 8, 8)):
+            actions = self.decide(states, rng)
+            self.deterministic &= np.array_equal(actions, self.decide(states, rng))
+            if isinstance(given, Policy):
+                self.deterministic &= bool(np.all(self.probability(states, actions) == 1))
+            dynamics.advance(states, actions, rng)
+
+    def probability(self, states: Array, actions: Array) -> Floats:
+        if isinstance(self.given, Policy):
+            seen = _seen(checked_states(self.stack, states), self.horizon)
+            return np.asarray(self.given.probability(seen, actions))
+        return super().probability(states, actions)
+
+    def decide(self, states: Array, rng: Rng | None) -> Array:
+        seen, batched = _seen(states, self.horizon), isinstance(self.given, Policy)
+        answers = self.given.act(seen, rng) if batched else list(map(self.given, seen))
+        return _checked_actions(self.stack, states, answers)
+
+
+@dataclass(eq=False, repr=False)
+class Borrowed(CoupledPolicy):
+    """A policy that was made for another problem with the same states."""
+
+    stack: Stack
+    policy: CoupledPolicy
+    symmetric: bool
+
+    def __post_init__(self) -> None:
+        self.deterministic = self.policy.deterministic
+
+    def decide(self, states: Array, rng: Rng | None) -> Array:
+        return _checked_actions(self.stack, states, self.policy.act(states, rng))
+
+
+@dataclass(eq=False, repr=False)
+class AgentPolicy(CoupledPolicy):
+    """Each component draws by its own logits, and the result is mended as the environment does."""
+
+    stack: Stack
+    agent: Agent
+    horizon: int
+    deterministic: bool = False
+
+    def decide(self, states: Array, rng: Rng | None) -> Array:
+        dynamics = CoupledDynamics(self.stack)
+        logits = self.agent.logits(
+            _seen(states, self.horizon).astype(np.float32), dynamics.widths.sum()
+        )
+        if np.isnan(logits).any():
+            raise ModelError("policy: its output has a NaN. Did its training diverge?")
+        logits = np.where(dynamics.masks(states) | (not self.agent.masked), logits, -np.inf)
+        if not self.deterministic:
+            logits = logits + np.random.default_rng(rng).gumbel(size=logits.shape)
+        blocks = np.split(logits, dynamics.widths.cumsum()[:-1], axis=1)
+        return dynamics.mended(states, np.column_stack([block.argmax(axis=1) for block in blocks]))
+
+    def probability(self, states: Array, actions: Array) -> Floats:
+        if not self.deterministic:
+            raise ModelError("policy: the chances of a mended joint action are not known.")
+        return super().probability(states, actions)
+
+
+def whittle_policy(stack: Stack, criterion: Criterion, label: Callable[[int], str]) -> GreedyPolicy:
+    """It activates the arms with the greatest indices that the budget allows."""
+    base = np.zeros(len(stack.rewards))
+    for kind, component in zip(*np.unique(stack.kinds, return_index=True), strict=True):
+        try:
+            found = arm_indices(stack.part(kind), criterion)
+        except ModelError as error:
+            raise type(error)(f"{label(component)}: {error}") from None
+        base[stack.first_row[kind] + 1 : stack.first_row[kind + 1] : 2] = found
+    finite = np.isfinite(base)
+    base[~finite] = 2 * np.abs(base[finite]).max() + 1
+    return GreedyPolicy(stack, base, name="whittle")
+
+
+def _seen(states: Array, horizon: int) -> Array:
+    """With no horizon, a user's policy is stationary: it always sees period 0."""
+    seen = np.array(states)
+    seen[:, -1] *= horizon > 0
+    return seen
+
+
+def _checked_actions(stack: Stack, states: Array, answers: Any) -> Array:
+    widths = stack.widths[stack.kinds]
+    try:
+        actions = np.array(answers, float).reshape(len(states), len(widths))
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"policy: it gave {answers[0]!r}. Give an action for each of {len(widths)} components."
+        ) from None
+    valid = ((actions >= 0) & (actions < widths) & (actions == np.floor(actions))).all(axis=1)
+    whole = np.where(valid[:, None], actions, 0).astype(np.int64)
+    if not (valid := valid & stack.feasible(states, whole)).all():
+        row = valid.argmin()
+        raise ModelError(
+            f"policy: with {state_text(states[row])} it gave {np.asarray(answers[row]).tolist()}, "
+            f"which is unavailable or breaks the budget {stack.budget[states[row, -2]].tolist()}."
+        )
+    return whole

@@ -1,0 +1,148 @@
+"""Weakly coupled problems. The first three are our versions of El Shar and Jiang's (2023)."""
+
+import numpy as np
+
+from mdpkit.core.criteria import Discounted, Horizon
+from mdpkit.core.errors import ModelError
+from mdpkit.coupled.component import Component
+from mdpkit.coupled.problem import WeaklyCoupled
+from mdpkit.coupled.stack import MOST_COMPONENTS
+
+# (periods left, charge owed). A vehicle owes something when it arrives.
+VEHICLES = [(0, 0), *((d, b) for d in range(1, 5) for b in range(3) if (d, b) != (4, 0))]
+ADS = (10, 11, 12, 10, 14, 9)
+AD_REWARDS = (
+    (1.26, 1.66, 1.34, 2.33, 3.09), (2.64, 3.29, 2.75, 3.69, 1.45), (2.51, 3.55, 1.55, 2.84, 1.85),
+    (3.58, 2.62, 2.32, 1.98, 3.83), (3.26, 2.30, 3.85, 2.48, 1.62), (3.85, 3.33, 3.46, 1.46, 3.66),
+)  # fmt: skip
+IMPRESSIONS = (
+    (.167, .279, .172, .216, .166), (.150, .081, .409, .166, .194), (.027, .233, .144, .507, .089),
+    (.368, .220, .050, .191, .171), (.126, .318, .232, .212, .112),
+)  # fmt: skip
+# The most stock, the mean demand, and the costs of holding, of a backorder and of a lost sale.
+PRODUCTS = (
+    (20, 0.3, 0.1, 3.0, 30.1), (30, 0.7, 0.2, 1.2, 3.3), (10, 0.5, 0.05, 5.15, 10.05),
+    (15, 1.0, 0.3, 1.3, 3.9), (10, 1.4, 0.2, 1.1, 3.7), (10, 0.9, 0.5, 1.1, 3.6),
+    (25, 1.1, 0.3, 10.3, 40.3), (30, 1.2, 0.4, 1.05, 4.5), (15, 0.3, 0.15, 1.0, 12.55),
+    (10, 0.6, 0.12, 3.1, 44.1),
+)  # fmt: skip
+YIELDS = (
+    (.125, .247, .426, .009, .193), (.208, .215, .193, .076, .308), (.372, .036, .151, .262, .179),
+    (.113, .077, .233, .036, .541), (.010, .247, .211, .253, .279),
+)  # fmt: skip
+
+
+def ev_charging(spots: int = 3) -> WeaklyCoupled:
+    """Charging spots, fewer of which may be on when power is dear; parameter: spots."""
+    prices = np.array([0.2, 0.5, 0.8])
+    arriving = np.array([(d > 0 and b > 0) / 8 for d, b in VEHICLES])
+    transitions, rewards = (
+        np.zeros((len(VEHICLES), 2, len(VEHICLES))),
+        np.zeros((3, len(VEHICLES), 2)),
+    )
+    for x, (left, owed) in enumerate(VEHICLES):
+        for a in (0, 1):
+            given = min(a, owed)
+            rewards[:, x, a] = (1 - prices) * given - 0.2 * (owed - given) ** 2 * (left == 1)
+            if left > 1:
+                transitions[x, a, VEHICLES.index((left - 1, owed - given))] = 1
+            else:
+                transitions[x, a] = 0.7 * arriving
+                transitions[x, a, 0] = 0.3
+    spot = Component(transitions, rewards, _activity(len(VEHICLES)), arriving)
+    return WeaklyCoupled(
+        [spot] * _count("spots", spots), [[3], [2], [1]], False,
+        [[0.4, 0.3, 0.3], [0.2, 0.5, 0.3], [0.6, 0.2, 0.2]], np.full(3, 1 / 3), Discounted(0.9),
+        f"ev-charging:spots={spots}",
+    )  # fmt: skip
+
+
+def ad_matching() -> WeaklyCoupled:
+    """Six advertisers with limited ads, and one impression in each of 30 periods."""
+    advertisers = []
+    for ads, worth in zip(ADS, AD_REWARDS, strict=True):
+        left = np.arange(ads + 1)
+        transitions = np.eye(ads + 1)[np.column_stack([left, np.maximum(left - 1, 0)])]
+        rewards = np.multiply.outer(worth, np.outer(left > 0, [0, 1]))
+        advertisers.append(Component(transitions, rewards, _activity(ads + 1), ads))
+    return WeaklyCoupled(
+        advertisers, 1, False, IMPRESSIONS, np.full(5, 0.2), Horizon(30, 0.99), "ad-matching"
+    )
+
+
+def inventory() -> WeaklyCoupled:
+    """Ten products that share three units of a resource for 30 periods.
+
+    State x is a stock of x / 100 - 5.
+    """
+    from scipy.sparse import csr_array
+    from scipy.special import pdtrc
+
+    effort, products = np.arange(4), []
+    made = np.multiply.outer([0.8, 0.85, 0.9, 0.95, 1.0], 12 * effort / (effort + 5.971))[:, None]
+    for most, mean, holding, backorder, lost in PRODUCTS:
+        size = 100 * (most + 5) + 1
+        tails = np.append(1.0, pdtrc(np.arange(60), mean))
+        # Demands of a chance below 1e-12 count as the largest one that is kept.
+        chances = -np.diff(tails[tails > 1e-12], append=0.0)
+        demand, level = np.arange(len(chances)), np.arange(size)[:, None] / 100 - 5 + made
+        short = np.maximum(demand - level[..., None] - 5, 0) @ chances
+        costs = holding * np.maximum(level, 0) + backorder * np.maximum(-level, 0) + lost * short
+        after = np.clip(
+            np.rint(100 * (level + 5)).astype(np.int32)[..., None] - 100 * demand[::-1], 0, size - 1
+        )
+        entries = (
+            np.tile(chances[::-1], level.size),
+            after.ravel(),
+            np.arange(level.size + 1) * len(demand),
+        )
+        transitions = csr_array(entries, (level.size, size))
+        products.append(Component(transitions, -costs, np.tile(effort, (size, 1)), 1500))
+    return WeaklyCoupled(products, 3, False, YIELDS, 0, Horizon(30, 0.99), "inventory")
+
+
+def non_indexable(arms: int = 10, active: float = 0.5) -> WeaklyCoupled:
+    """Restless arms that have no Whittle index; parameters: arms, active (their share)."""
+    passive = [[.1902, .4156, .3942], [.5676, .4191, .0133], [.0191, .1097, .8712]]  # fmt: skip
+    moved = [[.7796, .0903, .1301], [.1903, .1863, .6234], [.2901, .3901, .3198]]  # fmt: skip
+    rewards = [[0.458, 0.5308, 0.6873], [0.9631, 0.7963, 0.1057]]
+    return _arms("non-indexable", [passive, moved], rewards, arms, active)
+
+
+def whittle_gap(arms: int = 10, active: float = 0.4) -> WeaklyCoupled:
+    """Restless arms on which Whittle's policy stays short of optimal; parameters: arms, active.
+
+    They are from Gast, Gaujal and Yan.
+    """
+    passive = [
+        [0.02232142, 0.10229283, 0.87538575],
+        [0.03426605, 0.17175704, 0.79397691],
+        [0.52324756, 0.45523298, 0.02151947],
+    ]
+    moved = [
+        [0.14874601, 0.30435809, 0.54689589],
+        [0.56845754, 0.41117331, 0.02036915],
+        [0.2526557, 0.27310439, 0.4742399],
+    ]
+    rewards = [[0, 0, 0], [0.37401552, 0.11740814, 0.07866135]]
+    return _arms("whittle-gap", [passive, moved], rewards, arms, active)
+
+
+def _arms(name: str, moves: object, rewards: object, arms: int, active: float) -> WeaklyCoupled:
+    if not 0 <= active <= 1:
+        raise ModelError(f"active: {active} is not a share from 0 to 1.")
+    transitions = np.array(moves).transpose(1, 0, 2)
+    transitions /= transitions.sum(axis=2, keepdims=True)
+    arm = Component(transitions, np.array(rewards).T, _activity(3), np.full(3, 1 / 3))
+    title = f"{name}:arms={arms},active={active}"
+    return WeaklyCoupled([arm] * _count("arms", arms), round(active * arms), True, name=title)
+
+
+def _activity(states: int) -> object:
+    return np.tile([0.0, 1.0], (states, 1))
+
+
+def _count(name: str, count: int) -> int:
+    if not 1 <= count <= MOST_COMPONENTS:
+        raise ModelError(f"{name}: {count} is not between 1 and {MOST_COMPONENTS:,}.")
+    return count

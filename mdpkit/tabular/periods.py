@@ -1,0 +1,106 @@
+"""A finite MDP over a finite horizon, where a policy may change with the period."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.criteria import Criterion, Horizon
+from mdpkit.core.errors import ModelError, TooLarge
+from mdpkit.core.mdp import MDP
+from mdpkit.core.memory import gigabytes
+from mdpkit.core.results import Solution
+from mdpkit.core.settings import Settings
+from mdpkit.exact.certificate import Start
+from mdpkit.exact.horizon import NamesOnly, induct
+from mdpkit.exact.iteration import Run
+from mdpkit.exact.matrix import MatrixOperator
+from mdpkit.exact.operator import Operator
+from mdpkit.tabular.policy import TablePolicy
+
+
+@dataclass(frozen=True, eq=False)
+class Staged:
+    """An action for each period and state."""
+
+    actions: Array
+
+    @classmethod
+    def of(cls, mdp: MDP, actions: Array) -> "Staged":
+        for own in np.unique(actions, axis=0) if actions.size < 10_000 else actions:
+            TablePolicy.of(mdp, own)
+        return cls(actions)
+
+
+def staged(mdp: MDP, policy: Any, criterion: Criterion | None) -> Staged | None:
+    """Whole numbers [periods, states] are such a policy. Without a horizon to go by, a table that
+    also fits [states, actions] is taken for that."""
+    if not isinstance(policy, Staged):
+        if (
+            not isinstance(policy, np.ndarray | list)
+            or np.ndim(table := np.array(policy, object)) != 2
+        ):
+            return None
+        table = np.asarray(policy)
+        chances = table.shape == (mdp.n_states, mdp.n_actions) and not (
+            isinstance(criterion, Horizon) and len(table) == criterion.periods
+        )
+        if table.dtype.kind not in "iu" or table.shape[1] != mdp.n_states or chances:
+            return None
+        policy = Staged.of(mdp, table)
+    count = len(policy.actions)
+    if criterion and not (isinstance(criterion, Horizon) and criterion.periods == count):
+        raise ModelError(
+            f"policy: it has actions for {count} periods, so it needs Horizon({count})."
+        )
+    return policy
+
+
+def solve(mdp: MDP, criterion: Horizon, settings: Settings) -> Solution:
+    kind, shape = np.min_scalar_type(-mdp.n_actions), (criterion.periods, mdp.n_states)
+    if (needed := kind.itemsize * shape[0] * shape[1]) > settings.memory():
+        raise TooLarge(f"the policy for every period needs {gigabytes(needed)}. Use a discount.")
+    operator, actions, numbers = (
+        MatrixOperator(mdp, criterion),
+        np.empty(shape, kind),
+        mdp.actions.astype(kind),
+    )
+
+    def keep(period: int, rows: Array) -> None:
+        numbers.take(rows, out=actions[period], mode="clip")
+
+    run = induct(
+        lambda _: operator,
+        criterion,
+        _terminal(mdp, criterion),
+        settings,
+        Start.of(mdp.start),
+        keep,
+    )
+    return _solution(run, mdp, criterion, actions)
+
+
+def evaluate(
+    mdp: MDP, ready: Staged | TablePolicy, given: Any, criterion: Horizon, settings: Settings
+) -> Solution:
+    parent = MatrixOperator(mdp, criterion)
+    fixed = parent.fixed(ready.weights) if isinstance(ready, TablePolicy) else None
+
+    def operator_at(period: int) -> Operator:
+        return fixed or parent.fixed(TablePolicy.of(mdp, ready.actions[period]).weights)  # type: ignore[union-attr]
+
+    run = induct(operator_at, criterion, _terminal(mdp, criterion), settings, Start.of(mdp.start))
+    return _solution(run, mdp, criterion, given)
+
+
+def _terminal(mdp: MDP, criterion: Horizon) -> Floats:
+    values = np.array(criterion.terminal or np.zeros(mdp.n_states))
+    if len(values) != mdp.n_states:
+        raise ModelError(f"terminal: {len(values)} values for {mdp.n_states} states.")
+    return -values if mdp.maximize else values
+
+
+def _solution(run: Run, mdp: MDP, criterion: Horizon, policy: Any) -> Solution:
+    scope = f"the MDP of {mdp.n_states:,} states"
+    return run.solution(criterion, scope, policy, NamesOnly(mdp.names), maximize=mdp.maximize)
