@@ -1,4 +1,4 @@
-"""PPO at its defaults, judged by `verify` on fresh seeds. All parts take about 90 minutes.
+"""PPO at its defaults, judged by `verify` on fresh seeds. All parts take about an hour.
 
 Most runs get less time than their target allows; with --full they get all of it.
 """
@@ -47,8 +47,8 @@ def text(estimate):
 
 
 def near_optimal():
-    work = [(name, 1, 0.5, 3) for name in [*SMALL, "rybko-stolyar-light"]]
-    work += [(name, 5, 2, 1) for name in HEAVY]
+    work = [(name, 1, 0.33, 3) for name in [*SMALL, "rybko-stolyar-light"]]
+    work += [(name, 5, 1.5, 1) for name in HEAVY]
     header = ("Network", "Minutes", "Optimum", "Gap, at most, by seed", "Setbacks", "Target")
     with Table("ppo-near-optimal", *header) as table:
         for name, allowed, short, seeds in work:
@@ -63,19 +63,19 @@ def near_optimal():
 
 
 def large():
-    work = [(2, 10, 10, 13.86), (3, 15, 4, 21.27), (4, 15, 4, 29.37), (7, 30, 8, 55.07)]
-    header = ("Classes", "Minutes", "Cost", "Proved bound", "Setbacks", "Target")
+    work = [(2, 10, 3, 13.86), (3, 15, 3, 21.27), (4, 15, 3, 29.37), (7, 30, 6, 55.07)]
+    header = ("Classes", "Minutes", "Cost", "Setbacks", "Target")
     with Table("ppo-large", *header) as table:
         for servers, allowed, short, target in work:
             name, minutes = f"extended-six-class:servers={servers}", allowed if FULL else short
             found = trained(name, minutes)
-            report = mk.verify(name, found.policy, seconds=80, seed=FRESH)
-            cells = (text(report.estimate), f"{report.best.lower:.2f}", len(found.setbacks))
+            report = mk.verify(name, found.policy, seconds=60, seed=FRESH)
+            cells = (text(report.estimate), len(found.setbacks))
             table.row(3 * servers, minutes, *cells, f"{target} in {allowed} min")
 
 
 def rules():
-    name, minutes = "rybko-stolyar", 4
+    name, minutes = "rybko-stolyar", 2
     named = [rule for rule in NAMES if rule not in ("priority", "threshold")]
     policies = {f"PPO, {minutes} minutes": trained(name, minutes).policy}
     policies |= {rule: rule for rule in [*named, "priority:q1,q3,q2,q4"]}
@@ -152,7 +152,7 @@ def variances(task):
 
 
 def slides():
-    minutes, spreads = 1 if FULL else 1 / 3, {}
+    minutes, spreads = 1 if FULL else 0.25, {}
     header = ("Network", "Optimum", "Random", *SAMPLED[:3], "model")
     with Table("ppo-slides", *header) as table:
         for name in SHAPES:

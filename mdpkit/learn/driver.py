@@ -6,6 +6,7 @@ steps depends on the seed alone, and goes on from a checkpoint as if it had not 
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
@@ -24,7 +25,7 @@ POINTS = 40  # on a curve
 MEASURING = 0.1  # the most of the time that the curve may take
 CHECKPOINT_SECONDS = 5.0
 PROBATION = 25  # rounds that must go well before the state that began them counts as good
-MOST_SETBACKS = 4
+MOST_STRIKES, FORGIVEN = 4, 200  # a setback is a strike, which wears off over this many rounds
 
 
 class Setback(Exception):
@@ -35,7 +36,7 @@ class Round(NamedTuple):
     number: int
     done: float  # the share of the budget that is spent
     steps_left: float
-    caution: float  # multiplies the step sizes; each setback halves it
+    caution: float  # multiplies the step sizes; each strike halves it
     rng: Rng
 
 
@@ -62,6 +63,7 @@ class Record:
     rounds: int = 0
     steps: int = 0
     seconds: float = 0.0
+    strikes: float = 0.0
     curve: tuple[Point, ...] = ()
     setbacks: tuple[str, ...] = ()
 
@@ -95,26 +97,31 @@ class Driver:
         schedule, learner = self.schedule, self.learner
         # The first round starts the clock of the step sizes, so that setting up does not age them.
         setup = min(self._elapsed() - self.record.seconds, schedule.seconds / 2)
-        good = candidate = self._snapshot()
+        # The newest is on probation. Each setback goes one further back, in case that was tainted.
+        ladder = deque([self._snapshot()] * 2, MOST_STRIKES + 1)
         written, measuring, done = -np.inf, 0.0, self._done(self.record.seconds, 0.0)
         while done < 1:
             record, now = self.record, self._elapsed()
             if now > written + CHECKPOINT_SECONDS:
-                written = now + 20 * self._write(*good)
+                written = now + 20 * self._write(*ladder[-2])
             rng = np.random.default_rng([schedule.seed, record.rounds + 1])
-            left, caution = (schedule.steps or np.inf) - record.steps, 0.5 ** len(record.setbacks)
+            left, caution = (schedule.steps or np.inf) - record.steps, 0.5**record.strikes
             try:
                 steps = learner.advance(Round(record.rounds, done, left, caution, rng))
             except Setback as setback:
-                candidate = good
-                self._go_back(good[0], f"at step {record.steps:,}, {setback}")
+                ladder.pop()
+                if len(ladder) == 1:
+                    ladder.append(ladder[0])
+                self._go_back(ladder[-1][0], f"at step {record.steps:,}, {setback}")
+                ladder[-1] = self._snapshot()
                 continue
             now = self._elapsed()
             self.record = replace(
-                record, rounds=record.rounds + 1, steps=record.steps + steps, seconds=now
+                record, rounds=record.rounds + 1, steps=record.steps + steps, seconds=now,
+                strikes=max(record.strikes - 1 / FORGIVEN, 0.0),
             )
-            if self.record.rounds - candidate[2].rounds >= PROBATION:
-                good, candidate = candidate, self._snapshot()
+            if self.record.rounds - ladder[-1][2].rounds >= PROBATION:
+                ladder.append(self._snapshot())
             before, done = done, self._done(now, setup)
             due = int(done * POINTS) > int(before * POINTS) or not record.curve
             if due and (measuring <= MEASURING * now or done >= 1):
@@ -128,10 +135,11 @@ class Driver:
     def _go_back(self, state: dict[str, Array], cause: str) -> None:
         record = self.record
         self.learner.restore(state)
-        self.record = replace(record, rounds=record.rounds + 1, setbacks=(*record.setbacks, cause))
-        if len(self.record.setbacks) > MOST_SETBACKS:
+        rounds, setbacks = record.rounds + 1, (*record.setbacks, cause)
+        self.record = replace(record, rounds=rounds, strikes=record.strikes + 1, setbacks=setbacks)
+        if self.record.strikes > MOST_STRIKES:
             raise NotConverged(
-                f"the training failed: {cause}. It had gone back {MOST_SETBACKS} times, with ever "
+                f"the training failed: {cause}. It had gone back {len(record.setbacks)} times, with ever "
                 "smaller steps. Its last good policy is kept. Try another seed or the defaults.",
                 self._finish(),
             )
@@ -186,7 +194,7 @@ class Driver:
         try:
             curve = tuple(Point(*point) for point in saved["curve"])
             counts = int(saved["rounds"]), int(saved["steps"]), float(saved["seconds"])
-            self.record = Record(*counts, curve, tuple(saved["setbacks"]))
+            self.record = Record(*counts, float(saved["strikes"]), curve, tuple(saved["setbacks"]))
         except (KeyError, TypeError, ValueError) as error:
             raise ModelError(f"{path}: it is damaged ({error}). Delete it.") from None
         self.began -= self.record.seconds

@@ -54,7 +54,7 @@ class Ppo:
         most = LOOKS * task.tuning.stride if estimator == "model" else TICKS
         fair = (steps or math.inf) / self.paths / LEAST_ROUNDS
         self.ticks = int(min(most, max(fair, 4 if estimator == "model" else WINDOW)))
-        self.gain = np.zeros(1)
+        self.gain, self.pace = np.zeros(1), np.ones(1)
 
     def advance(self, now: Round) -> int:
         task, ticks = self.task, math.ceil(min(self.ticks, now.steps_left / self.paths))
@@ -79,8 +79,7 @@ class Ppo:
         states, effort, lengths = task.trail(strides, now.rng)
         options = self._criticize(states, effort, lengths, strides, rate, critic_size)
         if actor_size > 0:
-            barrier = BARRIER * (1 - now.done) ** 2
-            self._improve(_flat(states), options, lengths.ravel(), barrier, actor_size)
+            self._improve(_flat(states), options, lengths.ravel(), now, actor_size)
         return ticks * self.paths
 
     def _criticize(
@@ -109,7 +108,7 @@ class Ppo:
         return options.reshape(*effort.shape[:2], -1)
 
     def _improve(
-        self, states: Array, options: Floats, lengths: Floats, barrier: float, size: float
+        self, states: Array, options: Floats, lengths: Floats, now: Round, size: float
     ) -> None:
         """The clipped objective, summed over the options of every decision."""
         task = self.task
@@ -120,13 +119,21 @@ class Ppo:
                 lengths / lengths.mean(), logs
             )
             # The logarithmic barrier leaves an option the chance to prove itself later.
+            barrier = BARRIER * (1 - now.done) ** 2
             alive = (logs > UNAVAILABLE / 2) * barrier / (logs.shape[0] * logs.shape[1])
         for start in range(0, len(states), ACTOR_BATCH):
             part = slice(start, start + ACTOR_BATCH)
             logs = task.log_chances(states[part])
             effort = task.effort(states[part], logs)
             cost = clipped_cost(effort, old[..., part], advantage[..., part])
-            task.actor.step((cost - alive[..., part] * logs).sum() / ACTOR_BATCH, size)
+            task.actor.step((cost - alive[..., part] * logs).sum() / ACTOR_BATCH, size * self.pace[0])
+        # Adam's steps keep their length when the clip has removed most of the gradient. So they are
+        # also paced, or the policy would outrun the critic into states that it has never seen.
+        with torch.no_grad():
+            moved = task.effort(states[part], task.log_chances(states[part])) - old[..., part]
+        moved = float(moved.abs().sum(dim=1).mean()) / 2
+        self.pace *= np.clip(now.caution * task.tuning.drift / (moved or 1e-9), 0.5, 1.1)
+        self.pace.clip(max=1, out=self.pace)
 
     def _sampled(self, ticks: int, critic_size: float, actor_size: float, rng: Rng) -> None:
         """The textbook round: one action, and one estimate of its advantage, for each step."""
@@ -206,10 +213,10 @@ class Ppo:
         return (found, math.nan) if found else None
 
     def state(self) -> dict[str, Array]:
-        return neural.copies(self.task.parts() | {"gain": self.gain})
+        return neural.copies(self.task.parts() | {"gain": self.gain, "pace": self.pace})
 
     def restore(self, state: dict[str, Array]) -> None:
-        neural.restore(self.task.parts() | {"gain": self.gain}, state)
+        neural.restore(self.task.parts() | {"gain": self.gain, "pace": self.pace}, state)
 
 
 def _pull(values: Tensor, errors: Floats) -> Tensor:

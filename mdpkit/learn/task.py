@@ -27,6 +27,7 @@ class Expectation(NamedTuple):
 
 class Tuning(NamedTuple):
     actor_step: float
+    drift: float  # the chance of a decision that a round may change, on average
     critic_step: float
     stride: int  # the mean number of steps between two states that the critic looks at
     trace: float  # the critic's lambda
