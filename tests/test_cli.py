@@ -120,3 +120,15 @@ def test_an_unstable_policy_has_a_null_value(run):
 def test_compare(run):
     status, out, _ = run("compare n-queue c-mu max-pressure threshold:q1=3")
     assert status == 0 and len(out.splitlines()) == 4
+
+
+def test_a_weakly_coupled_problem_from_a_file(run):
+    mk.save(mk.load("ev-charging"), "ev.model")
+    status, out, _ = run("solve ev.model --out best")
+    assert status == 0 and "discounted (0.9) reward  8.60197" in out
+    assert json.loads(run("verify ev.model best --json")[1])["verdict"] == "pass"
+    assert json.loads(run("solve ev.model --horizon 1 --json")[1])["value"] < 1.5
+    bound = json.loads(run("bound ev.model --method lagrangian --json")[1])
+    assert 8.602 < bound["value"] < 8.931961 and bound["side"] == "upper"
+    assert "5,184" in run("show ev.model --plot dual.png")[1]
+    assert run("solve inventory")[0] == 2

@@ -9,6 +9,8 @@ from typer import Option
 from mdpkit import api, plots
 from mdpkit.cli import options as shared
 from mdpkit.cli.output import say, say_json, say_table
+from mdpkit.coupled.layout import Layout
+from mdpkit.coupled.problem import WeaklyCoupled
 from mdpkit.queueing.declaration import destinations
 from mdpkit.queueing.network import Network
 from mdpkit.queueing.routing import flow_order
@@ -32,11 +34,39 @@ def models(json: shared.Json = False) -> None:
 
 def show(
     model: shared.ModelName,
-    plot: Annotated[Path | None, Option(help="Draw the diagram (PNG, SVG, PDF).")] = None,
+    plot: Annotated[
+        Path | None, Option(help="Draw its diagram or dual function (PNG, SVG, PDF).")
+    ] = None,
     json: shared.Json = False,
 ) -> None:
     """Describe one model: its routes, loads and sizes."""
-    network = api.load(model)
+    loaded = api.load(model)
+    (_show_network if isinstance(loaded, Network) else _show_coupled)(loaded, plot, json)
+
+
+def _show_coupled(problem: WeaklyCoupled, plot: Path | None, json: bool) -> None:
+    stack, layouts = problem.stack, [Layout(problem.stack, folded) for folded in (False, True)]
+    facts = {
+        "name": problem.name,
+        "criterion": str(problem.criterion),
+        "components": stack.components,
+        "kinds": len(stack.sizes) - 1,
+        "most states of one": int(stack.sizes.max()),
+        "most actions of one": int(stack.widths.max()),
+        "exogenous states": stack.worlds,
+        "budget": stack.budget.tolist(),
+        "equal": stack.equal.tolist(),
+        "joint states": layouts[0].size_text(),
+        "by symmetry": layouts[1].size_text(),
+    }
+    if plot:
+        plots.save(plots.dual_function(problem), plot)
+    if json:
+        return say_json({key.replace(" ", "_"): value for key, value in facts.items()})
+    say_table((key, str(value)) for key, value in facts.items())
+
+
+def _show_network(network: Network, plot: Path | None, json: bool) -> None:
     regions = {cap: network.region(cap) for cap in CAPS}
     if plot:
         plots.save(plots.diagram(network), plot)

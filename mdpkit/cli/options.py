@@ -4,14 +4,18 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mdpkit.core.criteria import Average, Criterion, Discounted
+from mdpkit.core.criteria import Average, Criterion, Discounted, Horizon
 from mdpkit.core.errors import ModelError
 from mdpkit.queueing.region import Cap
 
-ModelName = Annotated[str, Argument(metavar="MODEL", help="A gallery name, or a network file.")]
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A gallery name, or a model file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Discount = Annotated[
-    float | None, Option(help="Discount per unit of time; without it, the long-run average.")
+    float | None, Option(help="Discount per step, or per unit of time on a network.")
+]
+Periods = Annotated[int | None, Option("--horizon", help="Sum over this many periods.")]
+LongRun = Annotated[
+    bool, Option("--average", help="The long-run average: the default, if the model names none.")
 ]
 EachCap = Annotated[
     str | None, Option("--cap", help="Most jobs in a class: 60, or 40,80,20, or q1=40,q2=80.")
@@ -24,8 +28,17 @@ Seconds = Annotated[float | None, Option(help="Stop after this long, with the be
 Gigabytes = Annotated[float | None, Option(help="The most memory to use.")]
 
 
-def criterion_of(discount: float | None) -> Criterion:
-    return Average() if discount is None else Discounted(discount)
+def criterion_of(discount: float | None, horizon: int | None, average: bool) -> Criterion | None:
+    """None leaves it to the model."""
+    if average and (discount, horizon) != (None, None):
+        raise ModelError("--average: it takes no --discount or --horizon.")
+    if horizon is not None:
+        return Horizon(horizon, 1.0 if discount is None else discount)
+    return Average() if average else None if discount is None else Discounted(discount)
+
+
+def payoff(model: Any) -> str:
+    return "reward" if model.maximize else "cost"
 
 
 def cap_of(each: str | None, total: float | None, weights: str | None) -> Cap | None:

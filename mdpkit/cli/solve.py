@@ -9,9 +9,10 @@ from typer import Option
 from mdpkit import api, plots
 from mdpkit.cli import options as shared
 from mdpkit.cli.output import NOT_CONVERGED, ProgressLine, note, say_json, say_table
-from mdpkit.core.errors import Interrupted, NotConverged
+from mdpkit.core.errors import Interrupted, ModelError, NotConverged
 from mdpkit.core.results import Solution, bracket_text
 from mdpkit.core.settings import METHODS
+from mdpkit.queueing.network import Network
 from mdpkit.storage.atomic import check_writable
 
 
@@ -21,6 +22,8 @@ def solve(
     total_cap: shared.TotalCap = None,
     weights: shared.Weights = None,
     discount: shared.Discount = None,
+    horizon: shared.Periods = None,
+    average: shared.LongRun = False,
     tol: Annotated[float | None, Option(help="The bracket's relative width.")] = None,
     method: Annotated[str, Option(help=", ".join(METHODS))] = "auto",
     seconds: shared.Seconds = None,
@@ -30,8 +33,10 @@ def solve(
     plot_bracket: Annotated[Path | None, Option(help="Draw the bracket as it narrowed.")] = None,
     json: shared.Json = False,
 ) -> None:
-    """Find the optimal cost inside a proved bracket, and a policy that achieves it."""
-    network = api.load(model)
+    """Find the optimal value inside a proved bracket, and a policy that achieves it."""
+    loaded = api.load(model)
+    if plot and not isinstance(loaded, Network):
+        raise ModelError("--plot: switching curves are for networks. Leave it out.")
     if out:
         check_writable(out)
     for picture in filter(None, [plot, plot_bracket]):
@@ -40,8 +45,8 @@ def solve(
     try:
         with ProgressLine() as progress:
             solution = api.solve(
-                network,
-                shared.criterion_of(discount),
+                loaded,
+                shared.criterion_of(discount, horizon, average),
                 cap=shared.cap_of(cap, total_cap, weights),
                 tol=tol,
                 method=method,
@@ -55,13 +60,13 @@ def solve(
         solution, failure = error.result, str(error)
         note(f"not converged: {failure}")
     if json:
-        say_json(_as_json(solution) | {"converged": not failure, "model": network.name})
+        say_json(_as_json(solution) | {"converged": not failure, "model": loaded.name})
     else:
-        say_table(_as_rows(solution, converged=not failure))
+        say_table(_as_rows(solution, shared.payoff(loaded), converged=not failure))
     if out:
-        api.save_policy(network, solution.policy, out)
+        api.save_policy(loaded, solution.policy, out)
     if plot:
-        plots.save(plots.switching_curves(network, solution.policy), plot)
+        plots.save(plots.switching_curves(loaded, solution.policy), plot)
     if plot_bracket:
         plots.save(plots.bracket(solution), plot_bracket)
     if failure:
@@ -73,10 +78,10 @@ def _as_json(solution: Solution) -> dict[str, Any]:
     return {key: getattr(solution, key) for key in keys} | {"criterion": str(solution.criterion)}
 
 
-def _as_rows(solution: Solution, converged: bool) -> list[tuple[str, str]]:
+def _as_rows(solution: Solution, payoff: str, converged: bool) -> list[tuple[str, str]]:
     value = f"{solution.value:.9g}" if converged else "not found to the tolerance"
     return [
-        (f"optimal {solution.criterion} cost", value),
+        (f"optimal {solution.criterion} {payoff}", value),
         ("proved bracket", bracket_text(solution.lower, solution.upper)),
         ("on", solution.scope),
         ("found by", f"{solution.method}, {solution.iterations} backups, {solution.seconds:.2f} s"),

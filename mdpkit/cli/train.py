@@ -26,6 +26,8 @@ def train(
     steps: Annotated[float | None, Option(help="A budget of steps, such as 5e6.")] = None,
     seed: Annotated[int, Option(help="With --steps alone, it fixes the result.")] = 0,
     discount: shared.Discount = None,
+    horizon: shared.Periods = None,
+    average: shared.LongRun = False,
     estimator: Annotated[str | None, Option(help=f"For ppo: {', '.join(ESTIMATORS)}")] = None,
     device: Annotated[str, Option(help="For torch, such as cuda.")] = "cpu",
     checkpoint: Annotated[Path | None, Option(help=CHECKPOINT)] = None,
@@ -42,7 +44,7 @@ def train(
     options = {"estimator": estimator} if estimator else {}
     try:
         run = api.train(
-            loaded, algorithm, shared.criterion_of(discount), minutes=minutes, steps=steps,
+            loaded, algorithm, shared.criterion_of(discount, horizon, average), minutes=minutes, steps=steps,
             seed=seed, device=device, checkpoint=kept, progress=True, **options,
         )  # fmt: skip
     except (NotConverged, Interrupted) as error:

@@ -12,7 +12,7 @@ from mdpkit.cli.output import FAILED, say, say_json, say_table
 from mdpkit.storage.atomic import check_writable
 from mdpkit.verification.report import Report
 
-POLICY = "A saved policy, or a rule such as max-pressure or priority:q2,q1."
+POLICY = "A saved policy, or a rule such as max-pressure, priority:q2,q1 or greedy."
 MaxGap = Annotated[float, Option(help="The largest gap that passes, as a fraction of the optimum.")]
 Seed = Annotated[int, Option(help="For any simulation.")]
 Seconds = Annotated[float | None, Option(help="About the longest to take (default 120).")]
@@ -23,6 +23,8 @@ def verify(
     policy: Annotated[str, Argument(metavar="POLICY", help=POLICY)],
     max_gap: MaxGap = 0.01,
     discount: shared.Discount = None,
+    horizon: shared.Periods = None,
+    average: shared.LongRun = False,
     seconds: Seconds = None,
     seed: Seed = 0,
     report: Annotated[Path | None, Option(help="Write one self-contained HTML page.")] = None,
@@ -32,7 +34,12 @@ def verify(
     if report:
         check_writable(report)
     found = api.verify(
-        model, policy, shared.criterion_of(discount), max_gap=max_gap, seconds=seconds, seed=seed
+        model,
+        policy,
+        shared.criterion_of(discount, horizon, average),
+        max_gap=max_gap,
+        seconds=seconds,
+        seed=seed,
     )
     if json:
         say_json(_as_json(found))
@@ -52,13 +59,20 @@ def compare(
     policies: Annotated[list[str], Argument(metavar="POLICY...", help=POLICY)],
     max_gap: MaxGap = 0.01,
     discount: shared.Discount = None,
+    horizon: shared.Periods = None,
+    average: shared.LongRun = False,
     seconds: Seconds = None,
     seed: Seed = 0,
     json: shared.Json = False,
 ) -> None:
     """Put several policies in one table."""
     found = api.compare(
-        model, policies, shared.criterion_of(discount), max_gap=max_gap, seconds=seconds, seed=seed
+        model,
+        policies,
+        shared.criterion_of(discount, horizon, average),
+        max_gap=max_gap,
+        seconds=seconds,
+        seed=seed,
     )
     if json:
         say_json({name: _as_json(report) for name, report in found.reports.items()})

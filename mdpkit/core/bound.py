@@ -7,7 +7,7 @@ from typing import Any, Literal
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.numbers import check_positive, whole_number
-from mdpkit.core.results import bound_text
+from mdpkit.core.results import bound_text, bracket_text
 
 DEFAULT_SECONDS = 25.0
 
@@ -47,7 +47,10 @@ class BoundSettings:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bound:
-    """One side of the optimum at the start. Unless `proved`, the value bounds nothing."""
+    """One side of the optimum at the start. Unless `proved`, the value is no bound.
+
+    With an `interval`, a true bound has been estimated, and `value` is the interval's safer end.
+    """
 
     value: float
     method: str
@@ -57,8 +60,12 @@ class Bound:
     value_function: Any  # an array by state; on a network, a function of [batch, classes]
     policy: Any  # greedy for the value function; nothing is proved about its cost
     seconds: float
+    interval: tuple[float, float] | None = None  # 95%
 
     def __repr__(self) -> str:
+        if self.interval:
+            ends = bracket_text(*self.interval)
+            return f"Bound({self.side} bound estimated in {ends} by {self.method}, not proved)"
         if not self.proved:
             return f"Bound(NO bound: {self.value:.8g} by {self.method} on sampled constraints)"
         upper = self.side == "upper"

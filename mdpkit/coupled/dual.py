@@ -7,6 +7,7 @@ group of components, and a linear program over those, in a box, then ends exactl
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,9 @@ from mdpkit.coupled.stack import Stack
 LEAD_PERIODS = 16  # with no horizon, the first periods that get multipliers of their own
 MOST_PLANED = 600  # multipliers, beyond which the quasi-Newton steps must do
 MOST_EVALUATIONS = 1500
-# A problem of more effort than this stops once ten evaluations gain less than a share of the bound.
-HEAVY, STALLED = 3e6, 2e-6
+# With many multipliers the last digits are slow to come. The search ends once so many evaluations
+# have gained less than such a share of the bound: soon if each takes much effort, and else late.
+HEAVY, SOON, LATE = 3e6, (8, 2e-6), (100, 3e-7)
 
 
 class Stop(Exception):
@@ -63,36 +65,33 @@ class Search:
         self.unit = spread * stack.components * total_weight(relaxer.criterion)
         self.lower = np.broadcast_to(np.where(stack.equal, -np.inf, 0.0), start.shape).ravel()
         self.planes: list[tuple[Floats, Floats]] = []
-        self.history: list[float] = []
+        self.history, self.began = list[float](), 0
         self.best, self.least = (start / self.steps).ravel(), math.inf
-        self.stalled = STALLED if relaxer.effort > HEAVY and start.size > 8 else 0.0
+        heavy = relaxer.effort > HEAVY and start.size > 8
+        self.patience, self.stalled = SOON if heavy else LATE if start.size > 60 else (1, -1.0)
 
     def run(self, rough: bool) -> Floats:
         from scipy.optimize import Bounds, minimize
 
         size = len(self.best)
-        try:
-            options = {"maxfun": 6 if rough else 4 + 4 * size, "maxcor": 30, "ftol": 0, "gtol": 0}
+        options = {"maxfun": 6 if rough else 4 + 4 * size, "maxcor": 30, "ftol": 0, "gtol": 0}
+        with suppress(Stop):
+            limits = Bounds(self.lower)
             minimize(
-                self._evaluate,
-                self.best,
-                (),
-                "L-BFGS-B",
-                True,
-                bounds=Bounds(self.lower),
-                options=options,
+                self._evaluate, self.best, (), "L-BFGS-B", True, bounds=limits, options=options
             )
-            if size <= MOST_PLANED and not rough:
+        self.began = len(self.history)
+        with suppress(Stop):
+            if size <= MOST_PLANED and not rough and self.patience != SOON[0]:
                 self._cut()
-        except Stop:
-            pass
         return np.maximum(self.best, self.lower).reshape(self.steps.shape) * self.steps
 
     def _evaluate(self, z: Floats) -> tuple[float, Floats]:
         history = self.history
         if history and (self.left() <= 0 or len(history) >= MOST_EVALUATIONS):
             raise Stop
-        if len(history) > 10 and history[-11] - history[-1] < self.stalled * abs(history[-1]):
+        recent = history[self.began :][-1 - self.patience :]
+        if len(recent) > self.patience and recent[0] - recent[-1] < self.stalled * abs(recent[-1]):
             raise Stop
         values, earned, used = self.relaxer.totals(z.reshape(self.steps.shape) * self.steps)
         slopes = -(used.sum(axis=self.axes, keepdims=True) * self.steps).reshape(len(used), -1)

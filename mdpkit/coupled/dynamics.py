@@ -57,8 +57,11 @@ class CoupledDynamics:
 
     def advance(self, states: Array, actions: Array, rng: Rng) -> Floats:
         """Move the states in place under feasible actions, and return the rewards."""
-        draws, rewards = rng.random((len(states), self.stack.components + 1)), np.empty(len(states))
-        blocks = split(len(states), 4 * draws.size)
+        return self.move(states, actions, rng.random((len(states), self.stack.components + 1)))
+
+    def move(self, states: Array, actions: Array, draws: Floats) -> Floats:
+        """The same, with a uniform draw for each component and a last one for w."""
+        rewards, blocks = np.empty(len(states)), split(len(states), 4 * draws.size)
         run_blocks(_advance, blocks, self.stack, states, actions, draws, rewards)
         return rewards
 

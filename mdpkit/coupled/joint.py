@@ -77,7 +77,8 @@ def _mix(lo: int, hi: int, mixing: Floats, values: Floats, out: Floats) -> float
             big = False
             for i in range(len(own)):
                 target[i], big = 0.0, big | (abs(own[i]) > largest)
-            largest = 2 * np.abs(own).max() if big else largest
+            for i in range(len(own) if big else 0):
+                largest = max(largest, 1.25 * abs(own[i]))
             for v in range(len(mixing)):
                 source, chance = values[v, start:stop], mixing[w, v]
                 for i in range(len(own) if chance else 0):

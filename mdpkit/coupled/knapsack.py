@@ -96,13 +96,17 @@ def choose(
             regrets[i, a] = best - regrets[i, a]
             nearest[i] = nearest[i] if a == out[i] else min(nearest[i], regrets[i, a])
     # Ties are spent on meeting every priced constraint exactly, which often ends the matter.
-    tight = np.where(prices > 0, most - 2e-9 * np.abs(most), least)
-    _mend(regrets, rows, usage, np.flatnonzero(nearest <= tie), tie / count, tight, most, out, used)
-    base, order = out.copy(), np.argsort(nearest)
-    nodes[0][0, :-1], nodes[0][0, -1] = used, 0.0
+    tight, order, margin = least.copy(), _order(nearest), 0.0
+    for k in range(len(most)):
+        tight[k] = most[k] - 2e-9 * abs(most[k]) if prices[k] > 0 else least[k]
+        margin += 2e-9 * abs(prices[k] * most[k])
+    _mend(regrets, rows, usage, order, tie / count, tight, most, out, used)
+    base = out.copy()
+    for k in range(len(most) + 1):
+        nodes[0][0, k] = used[k] if k < len(most) else 0.0
     spent = _mend(regrets, rows, usage, order, 1e300, least, most, out, used)
     loss = spent + _unused(used, prices, least, most) if _excess(used, least, most) == 0 else np.inf
-    tie += 2e-9 * np.abs(prices * most).sum()
+    tie += margin
     return _search(regrets, rows, usage, order, prices, least, most, base, loss, tie, out, nodes)
 
 
@@ -232,23 +236,25 @@ def _search(
                 made += 1
         if made == first or status != EXACT:
             break  # the later components have greater regrets still
-        live = _distinct(amounts, np.concatenate((live, np.arange(first, made))), loss - tie)
-    if winner >= 0:
-        out[:] = base
+        live = _distinct(amounts, live, first, made, loss - tie)
+    for i in range(len(out) if winner >= 0 else 0):
+        out[i] = base[i]
     while winner > 0:
         out[links[winner, 1]], winner = links[winner, 2], links[winner, 0]
     return status if loss < np.inf else INFEASIBLE if status == EXACT else UNKNOWN
 
 
 @loose_kernel()
-def _distinct(amounts: Floats, live: Array, loss: float) -> Array:
+def _distinct(amounts: Floats, old: Array, first: int, made: int, loss: float) -> Array:
     """Of the nodes that use the same, the one with the least regret, if that is below `loss`."""
+    live = np.zeros(len(old) + made - first, np.int64)
     size, keys = amounts.shape[1] - 1, np.zeros(len(live))
     for n in range(len(live)):
+        live[n] = old[n] if n < len(old) else first + n - len(old)
         for k in range(size):
             keys[n] = keys[n] * np.pi + amounts[live[n], k]
-    kept, count = np.empty_like(live), 0
-    for n in np.argsort(keys):
+    kept, count = live.copy(), 0
+    for n in _order(keys):
         node, same = live[n], count > 0
         if amounts[node, size] < loss:
             for k in range(size if same else 0):
@@ -258,3 +264,19 @@ def _distinct(amounts: Floats, live: Array, loss: float) -> Array:
                 count += not same
                 kept[count - 1] = node
     return kept[:count]
+
+
+@loose_kernel()
+def _order(keys: Floats) -> Array:
+    """A Shell sort's argsort. On a few keys NumPy's is slower, and it takes seconds to compile."""
+    order, gap = np.zeros(len(keys), np.int64), 1
+    for i in range(len(keys)):
+        order[i], gap = i, 3 * gap + 1 if 9 * gap < i else gap
+    while gap:
+        for i in range(gap, len(keys)):
+            own, j = order[i], i
+            while j >= gap and keys[order[j - gap]] > keys[own]:
+                order[j], j = order[j - gap], j - gap
+            order[j] = own
+        gap //= 3
+    return order

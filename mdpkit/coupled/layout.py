@@ -59,6 +59,9 @@ class Layout:
             for kind, many in zip(self.kinds, grouped, strict=True)
         ]
 
+    def size_text(self) -> str:
+        return f"{self.size:,}" if self.digits < 15 else f"about 10^{self.digits:.0f}"
+
     def shares(self, p: int) -> Array:
         """What each state in position p, and one more, adds to the rank."""
         return _shares(self.sizes[p], int(self.later[p]))

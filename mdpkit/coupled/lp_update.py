@@ -33,7 +33,7 @@ class LpUpdate(SymmetricPolicy):
         if (size := entries(stack) * periods) > MOST_ENTRIES:
             raise TooLarge(
                 f"policy 'lp-update': its program has {size:,} entries, and the limit is "
-                f"{MOST_ENTRIES:,}. Use the policy 'greedy'."
+                f"{MOST_ENTRIES:,}. Use the policy 'reprice' or 'greedy'."
             )
         self.pairs = pairs = Pairs.of(stack)
         count, (worlds, constraints) = len(pairs.kind), stack.budget.shape

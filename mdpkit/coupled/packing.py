@@ -5,15 +5,20 @@ import math
 import numpy as np
 
 from mdpkit.core.arrays import Array
+from mdpkit.core.criteria import Discounted, Horizon, periods_of
 from mdpkit.core.errors import ModelError
 from mdpkit.coupled.layout import Layout
 from mdpkit.coupled.policy import CoupledPolicy, GreedyPolicy, JointPolicy
+from mdpkit.coupled.reprice import Repriced
 from mdpkit.coupled.stack import Stack
 
 
 def pack(policy: CoupledPolicy) -> tuple[str, dict[str, Array]]:
     if isinstance(policy, GreedyPolicy):
         return "scores", {"base": policy.base, "future": policy.future}
+    if isinstance(policy, Repriced):
+        terms = np.array([policy.criterion.discount, periods_of(policy.criterion)])
+        return "repriced", {"multipliers": policy.multipliers, "criterion": terms}
     if isinstance(policy, JointPolicy):
         return "joint", {"codes": policy.codes, "symmetric": np.array(policy.layout.symmetric)}
     raise ModelError(f"policy: a {type(policy).__name__} cannot be saved; keep its code instead.")
@@ -32,6 +37,10 @@ def unpack(stack: Stack, kind: str, arrays: dict[str, Array]) -> CoupledPolicy:
         if not (fits and np.array_equal(np.isfinite(base), able) and np.isfinite(future).all()):
             raise ValueError(f"scores of shapes {base.shape} and {future.shape}")
         return GreedyPolicy(stack, np.where(able, base, -np.inf), future)
+    if kind == "repriced":
+        discount, periods = arrays["criterion"]
+        criterion = Horizon(periods, discount) if periods else Discounted(discount)
+        return Repriced(stack, criterion, arrays["multipliers"])
     codes, layout = arrays["codes"], Layout(stack, bool(arrays["symmetric"]))
     if codes.shape[1:] != (layout.size,) or codes.dtype.kind != "u" or not len(codes):
         raise ValueError(f"a table of shape {codes.shape} for {layout.size} states")

@@ -1,7 +1,6 @@
 """A weakly coupled problem, and the `Model` protocol on it."""
 
 import hashlib
-import math
 from collections.abc import Iterable
 from functools import cached_property, partial
 from itertools import islice
@@ -25,6 +24,7 @@ from mdpkit.coupled.dynamics import CoupledDynamics
 from mdpkit.coupled.feasibility import check_feasible
 from mdpkit.coupled.policy import CoupledPolicy, GreedyPolicy
 from mdpkit.coupled.relaxation import Relaxation, Separable, relax
+from mdpkit.coupled.reprice import Repriced
 from mdpkit.coupled.stack import MOST_COMPONENTS, label, stack_of
 
 # Whether the multipliers may depend on the period, and on the exogenous state.
@@ -34,7 +34,7 @@ MULTIPLIERS = {
     "lagrangian-period": (True, False),
     "lagrangian-exogenous": (False, True),
 }
-RULES = ("greedy", "lp-update", "whittle", "myopic")
+RULES = ("greedy", "lp-update", "reprice", "whittle", "myopic")
 
 
 class WeaklyCoupled:
@@ -67,7 +67,7 @@ class WeaklyCoupled:
         self.stack = stack_of(self.components, budget, equal, exogenous, exogenous_start)
         self._label = partial(label, self.components)
         check_feasible(self.stack, self._label)
-        self._tightest: dict[Criterion, Relaxation] = {}
+        self._found: dict[tuple[Criterion, str], tuple[Relaxation, bool]] = {}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -131,20 +131,22 @@ class WeaklyCoupled:
         return judging.losses(policy, criterion, settings), None
 
     def bound(self, criterion: Criterion, settings: BoundSettings) -> Bound:
-        method, criterion = settings.chosen((*MULTIPLIERS, "alp")), self._checked(criterion)
+        method, criterion = (
+            settings.chosen((*MULTIPLIERS, "alp", "information")),
+            self._checked(criterion),
+        )
         if settings.basis is not None or settings.samples is not None:
             raise ModelError("basis, samples: these are for a plain MDP. Leave them out.")
+        if method == "information":
+            return self._informed(criterion, settings)
         found: Separable
         if method == "alp":
             from mdpkit.coupled.alp import separable_alp
 
             value, found = separable_alp(self.stack, criterion, settings.left())
         else:
-            found = best_relaxation(self.stack, criterion, *MULTIPLIERS[method], settings.left)
+            found = self._relaxed(criterion, method, settings)
             value = found.value
-            known = self._tightest.get(criterion)
-            if method == "lagrangian" and value < (known.value if known else math.inf):
-                self._tightest[criterion] = found
         return Bound(
             value, method, "upper", True, criterion, found, found.policy, settings.elapsed()
         )
@@ -178,6 +180,17 @@ class WeaklyCoupled:
     def unpack_policy(self, kind: str, arrays: dict[str, Array]) -> CoupledPolicy:
         return packing.unpack(self.stack, kind, arrays)
 
+    def _informed(self, criterion: Criterion, settings: BoundSettings) -> Bound:
+        from mdpkit.coupled.foresight import least_regret
+
+        found = self._guide(criterion, settings.left() / 2)
+        mean, half = least_regret(found, settings.seed, settings.left)
+        ends = found.value - mean - half, found.value - max(mean - half, 0.0)
+        return Bound(
+            ends[1], "information", "upper", False, criterion, found, found.policy,
+            settings.elapsed(), ends,
+        )  # fmt: skip
+
     def _rule(self, text: str, criterion: Criterion) -> CoupledPolicy:
         name = text.strip().lower().replace("_", "-").replace(" ", "-")
         if name in ("greedy", "lagrangian"):
@@ -186,16 +199,29 @@ class WeaklyCoupled:
             from mdpkit.coupled.lp_update import LpUpdate
 
             return LpUpdate(self.stack, criterion, partial(self._guide, criterion))
+        if name == "reprice":
+            return Repriced(self.stack, criterion, self._guide(criterion).multipliers)
         if name == "whittle":
             return sources.whittle_policy(self.stack, criterion, self._label)
         if name == "myopic":
             return GreedyPolicy(self.stack, self.stack.rewards, name=name)
         raise ModelError(f"policy {text!r}: no such file or rule. {suggest(name, RULES)}")
 
-    def _guide(self, criterion: Criterion) -> Relaxation:
-        if criterion not in self._tightest:
-            self.bound(criterion, BoundSettings())
-        return self._tightest[criterion]
+    def _guide(self, criterion: Criterion, seconds: float | None = None) -> Relaxation:
+        known = self._found.get((criterion, "lagrangian"))
+        return (
+            known[0]
+            if known
+            else self._relaxed(criterion, "lagrangian", BoundSettings(seconds=seconds))
+        )
+
+    def _relaxed(self, criterion: Criterion, method: str, settings: BoundSettings) -> Relaxation:
+        """The last one is kept, since a policy and its verification both want it."""
+        found, finished = self._found.get((criterion, method), (None, False))
+        if found is None or not finished:
+            found = best_relaxation(self.stack, criterion, *MULTIPLIERS[method], settings.left)
+            self._found = {(criterion, method): (found, settings.left() > 0)}
+        return found
 
     def _checked(self, criterion: Criterion | None, cap: Any = None) -> Criterion:
         if cap is not None:

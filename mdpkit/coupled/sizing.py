@@ -26,9 +26,8 @@ def check_size(layout: Layout, periods: int, memory: float) -> None:
         cause = f"and one backup takes about {products:.0e} products"
     else:
         return
-    size = f"{layout.size:,}" if layout.digits < 15 else f"about 10^{layout.digits:.0f}"
     raise TooLarge(
-        f"the joint problem has {size} states, {cause}. Use `bound` for a proved bound and a "
+        f"the joint problem has {layout.size_text()} states, {cause}. Use `bound` for a proved bound and a "
         "policy, and `verify` for that policy's gap."
     )
 

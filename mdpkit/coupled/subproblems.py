@@ -48,16 +48,16 @@ def solve_groups(lo: int, hi: int, work: Work, prices: Floats, totals: Totals) -
         for kind in range(work.groups[group], work.groups[group + 1]):
             first, size = stack.first_state[kind], stack.sizes[kind]
             rows = np.empty((periods, worlds, size), np.int64)
-            value, spare = (
-                work.values[-1, :, first : first + size].copy(),
-                np.empty((3, worlds, size)),
-            )
+            value, spare = np.empty((worlds, size)), np.empty((3, worlds, size))
+            for w in range(worlds):
+                _copy(work.values[-1, w, first : first + size], value[w])
             inverse, gain, best = np.empty((0, 0)), 0.0, 0
             if work.endless:
                 inverse, gain, best = _settle(
                     stack, kind, prices[-1], discount, value, rows[-1], spare
                 )
-                work.values[-1, :, first : first + size] = value
+                for w in range(worlds):
+                    _copy(value[w], work.values[-1, w, first : first + size])
             for t in range(periods - 1 - work.endless, -1, -1):
                 error = _backup(stack, kind, prices[t], discount, value, spare[0], value, rows[t])
                 for w in range(worlds):
@@ -129,19 +129,21 @@ def _settle(
     """Solve for `value` in place. Also the policy's (I - discount P)^-1 if it is small, and the
     greatest residual, which bounds the gain, with its state."""
     flat, after, last = value.reshape(-1), spare[1].reshape(-1), spare[2].reshape(-1)
-    dense, inverse, inverted = len(flat) <= DENSE_STATES, np.empty((0, 0)), np.full(rows.shape, -1)
+    dense, inverse = len(flat) <= DENSE_STATES, np.empty((0, 0))
+    chosen, inverted = rows.reshape(-1), np.full(len(flat), -1)
     most = MOST_POLICIES if dense else MOST_SWEEPS
     last[:] = np.inf
     for turn in range(most + 1):
         error = _backup(stack, kind, prices, discount, value, spare[0], spare[1], rows)
-        low, high, best, moved, scale = np.inf, -np.inf, 0, 0.0, 0.0
+        low, high, best, moved, scale, changed = np.inf, -np.inf, 0, 0.0, 0.0, False
         for s in range(len(flat)):
             residual = after[s] - flat[s]
             high, best = (residual, s) if residual > high else (high, best)
             low, moved = min(low, residual), max(moved, abs(residual - last[s]))
             last[s], scale = residual, max(scale, abs(after[s]))
-        if dense and not np.array_equal(rows, inverted):
-            inverse, inverted = _inverse(stack, rows, min(discount, NEARLY_ONE)), rows.copy()
+            changed, inverted[s] = changed | (chosen[s] != inverted[s]), chosen[s]
+        if dense and changed:
+            inverse = _inverse(stack, rows, min(discount, NEARLY_ONE))
         enough = PRECISION * scale * (1 - discount if discount < 1 else 1) + error
         if high - low <= enough or moved <= error / 8 or turn == most:
             break
@@ -151,9 +153,10 @@ def _settle(
                 step += inverse[s, other] * (last[other] - high)
             flat[s] += step
         if discount == 1:
-            flat -= flat[best]
+            _stretch(flat, 1.0, -flat[best])
     if discount < 1:
-        flat += (high + error) / (1 - discount) * (1 + np.sign(high + error) * 8 * EPS) + error
+        doubt = (high + error) / (1 - discount)
+        _stretch(flat, 1.0, doubt + 8 * EPS * abs(doubt) + error)
     return inverse, high + error, best
 
 
@@ -161,9 +164,10 @@ def _settle(
 def _inverse(stack: Stack, rows: Array, discount: float) -> Floats:
     """By Gauss-Jordan elimination, which needs no pivoting on a dominant diagonal."""
     worlds, size = rows.shape
-    matrix = np.eye(worlds * size)
+    matrix = np.zeros((worlds * size, worlds * size))
     for w in range(worlds):
         for x in range(size):
+            matrix[w * size + x, w * size + x] += 1.0
             for e in range(stack.indptr[rows[w, x]], stack.indptr[rows[w, x] + 1]):
                 for v in range(worlds):
                     chance = stack.exogenous[w, v] * stack.chances[e]
@@ -187,10 +191,11 @@ def _occupy(
     stack: Stack, rows: Array, discount: float, inverse: Floats, mass: Floats, spare: Floats
 ) -> None:
     """Replace `mass` by the discounted sum of where it goes, or by its long-run average."""
-    flat, now, total = mass.reshape(-1), spare[2].reshape(-1), mass.sum()
+    flat, now, total = mass.reshape(-1), spare[2].reshape(-1), mass.reshape(-1).sum()
     if len(inverse):
         for _ in range(1 if discount < 1 else 2):
-            now[:], flat[:] = flat, 0.0
+            _copy(flat, now)
+            flat[:] = 0.0
             for s in range(len(flat)):
                 for other in range(len(flat)):
                     flat[other] += now[s] * inverse[s, other]
@@ -198,12 +203,14 @@ def _occupy(
         start = flat.copy()
         for _ in range(MOST_SWEEPS):
             _push(stack, rows, discount if discount < 1 else 0.9, mass, spare[0], spare[2])
-            now += (1 - discount) * start if discount < 1 else 0.1 * flat
-            moved, flat[:] = np.abs(now - flat).sum(), now
+            moved = 0.0
+            for s in range(len(flat)):
+                now[s] += (1 - discount) * start[s] if discount < 1 else 0.1 * flat[s]
+                moved, flat[s] = moved + abs(now[s] - flat[s]), now[s]
             if moved <= PRECISION * total:
                 break
     if flat.sum() > 0:
-        flat *= total / flat.sum() / (1 - discount if discount < 1 else 1)
+        _stretch(flat, total / flat.sum() / (1 - discount if discount < 1 else 1), 0.0)
 
 
 @loose_kernel()
@@ -234,3 +241,16 @@ def _tally(stack: Stack, rows: Array, mass: Floats, used: Floats) -> float:
             for k in range(used.shape[1]):
                 used[w, k] += mass[w, x] * stack.usage[rows[w, x], k]
     return earned
+
+
+@loose_kernel()
+def _copy(source: Floats, target: Floats) -> None:
+    """Numba takes seconds to compile an assignment or an expression on whole arrays."""
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@loose_kernel()
+def _stretch(values: Floats, factor: float, shift: float) -> None:
+    for i in range(len(values)):
+        values[i] = factor * values[i] + shift

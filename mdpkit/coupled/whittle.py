@@ -110,11 +110,13 @@ def _panel(
             if not np.isnan(found[x]) and back > slack:
                 return x
         if place < 0:  # the rest stay active at every price
-            found[np.isnan(found)] = np.inf
+            for x in active:
+                found[x] = np.inf if np.isnan(found[x]) else found[x]
             return -1
         state, left, right = active[place], lefts[k], rights[k]
         found[state] = price
-        left[:] = columns[place]
+        for x in range(len(left)):
+            left[x] = columns[place, x]
         for j in range(len(active)):
             right[j] = columns[j, state]
         for earlier in range(k):
@@ -130,7 +132,7 @@ def _panel(
                 right[j] -= across * other[j]
         pivot = 1 + left[state]
         if abs(pivot) < 1e-11:
-            return -1 if not np.isnan(found).any() else -2
+            return -1 if k == len(active) - 1 else -2
         own_gain, own_slope = gain[state], slope[state]
         for x in range(len(left)):
             left[x] /= pivot

@@ -117,7 +117,10 @@ class Driver:
                 continue
             now = self._elapsed()
             self.record = replace(
-                record, rounds=record.rounds + 1, steps=record.steps + steps, seconds=now,
+                record,
+                rounds=record.rounds + 1,
+                steps=record.steps + steps,
+                seconds=now,
                 strikes=max(record.strikes - 1 / FORGIVEN, 0.0),
             )
             if self.record.rounds - ladder[-1][2].rounds >= PROBATION:

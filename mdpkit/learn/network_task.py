@@ -33,7 +33,13 @@ REACH, MARGIN, FORGETTING = 1.1, 4, 0.999  # the radius follows the most jobs th
 
 class NetworkTask:
     tuning = Tuning(
-        actor_step=4e-3, drift=0.015, critic_step=5e-3, stride=8, trace=0.984, residual=25000.0, batch=500
+        actor_step=4e-3,
+        drift=0.015,
+        critic_step=5e-3,
+        stride=8,
+        trace=0.984,
+        residual=25000.0,
+        batch=500,
     )
 
     def __init__(

@@ -126,7 +126,9 @@ class Ppo:
             logs = task.log_chances(states[part])
             effort = task.effort(states[part], logs)
             cost = clipped_cost(effort, old[..., part], advantage[..., part])
-            task.actor.step((cost - alive[..., part] * logs).sum() / ACTOR_BATCH, size * self.pace[0])
+            task.actor.step(
+                (cost - alive[..., part] * logs).sum() / ACTOR_BATCH, size * self.pace[0]
+            )
         # Adam's steps keep their length when the clip has removed most of the gradient. So they are
         # also paced, or the policy would outrun the critic into states that it has never seen.
         with torch.no_grad():

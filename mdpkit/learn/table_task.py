@@ -29,7 +29,9 @@ ANYWHERE, AT_START = 0.25, 0.05  # the chances that a path restarts in a round
 
 
 class TableTask:
-    tuning = Tuning(actor_step=0.2, drift=1.0, critic_step=1.0, stride=1, trace=0.9, residual=0.0, batch=10**9)
+    tuning = Tuning(
+        actor_step=0.2, drift=1.0, critic_step=1.0, stride=1, trace=0.9, residual=0.0, batch=10**9
+    )
 
     def __init__(self, mdp: MDP, criterion: Criterion, rng: Rng) -> None:
         self.mdp, self.criterion, self.dynamics = mdp, criterion, TableDynamics(mdp)

@@ -2,6 +2,7 @@
 
 from mdpkit.plots.canvas import check_picture, save
 from mdpkit.plots.convergence import bracket
+from mdpkit.plots.coupled import dual_function, gap_by_size
 from mdpkit.plots.learning import learning_curve
 from mdpkit.plots.network import diagram
 from mdpkit.plots.page import write_report
@@ -11,6 +12,8 @@ __all__ = [
     "bracket",
     "check_picture",
     "diagram",
+    "dual_function",
+    "gap_by_size",
     "learning_curve",
     "save",
     "switching_curves",

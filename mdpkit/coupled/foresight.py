@@ -1,0 +1,182 @@
+"""An information relaxation: what even a controller that knows every draw must lose.
+
+Any feasible policy earns the Lagrangian bound less its expected *regret*: its components' V - Q,
+and the price of the budget that it leaves unused. Knowing a path's draws can only lower the least
+regret. That path's problem is bounded by multipliers of its own, which respond to its whole
+history. The mean over random paths is an estimate, so the result has an interval, and no proof.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.criteria import Average, periods_of
+from mdpkit.core.errors import ModelError, TooLarge
+from mdpkit.core.threads import loose_kernel, run_blocks, split
+from mdpkit.coupled.dynamics import CoupledDynamics, pick
+from mdpkit.coupled.relaxation import Relaxation
+from mdpkit.coupled.stack import Stack, row_of
+from mdpkit.simulation.intervals import Interval, batch_means
+
+BATCH, FEWEST, MOST_PATHS = 16, 32, 2000
+FADED, MOST_PERIODS = 0.01, 200  # regrets are never negative, so leaving out late ones is safe
+MOST_EDGES, EVALUATIONS = 50_000_000, 50
+
+
+class Graph(NamedTuple):
+    """The states that each component can reach on one path, as nodes by component and period."""
+
+    first: Array  # [components, periods + 2]
+    heads: Array  # [nodes, actions]: the next node, or -1
+    regrets: Floats  # [nodes, actions]
+    rows: Array  # [nodes]
+
+
+def least_regret(relaxation: Relaxation, seed: int, left: Callable[[], float]) -> Interval:
+    stack, criterion = relaxation.stack, relaxation.criterion
+    if isinstance(criterion, Average):
+        raise ModelError("method: an information relaxation needs a discount or a horizon.")
+    fading = math.ceil(
+        math.log(FADED) / math.log(max(criterion.discount, FADED)) if criterion.discount < 1 else 1
+    )
+    periods = periods_of(criterion) or min(fading, MOST_PERIODS)
+    nodes = int(stack.sizes[stack.kinds].sum()) * (periods + 1)
+    if nodes * stack.widths.max() > MOST_EDGES:
+        raise TooLarge(f"method: a path has {nodes:,} states in all. Use the method 'lagrangian'.")
+    rng, dynamics, found = np.random.default_rng(seed), CoupledDynamics(stack), list[float]()
+    weights = criterion.discount ** np.arange(periods)
+    while len(found) < FEWEST or (len(found) < MOST_PATHS and left() > 0):
+        # The greedy policy's regret on a path limits how far that path's search must stray.
+        states, draws = (
+            dynamics.first(BATCH, rng),
+            rng.random((periods, BATCH, stack.components + 1)),
+        )
+        starts, limits, worlds = states.copy(), np.zeros(BATCH), np.empty((BATCH, periods), int)
+        for t in range(periods):
+            actions, worlds[:, t] = relaxation.policy.decide(states, None), states[:, -2]
+            limits += weights[t] * (relaxation.at(states) - relaxation.backed(states, actions))
+            dynamics.move(states, actions, draws[t])
+        paths = list(zip(starts, worlds, draws.swapaxes(0, 1).copy(), limits, strict=True))
+        blocks = split(BATCH, 20 * nodes)
+        for part in run_blocks(_bound_paths, blocks, relaxation, paths, weights, nodes):
+            found += part
+    return batch_means(np.array(found))
+
+
+def _bound_paths(
+    lo: int, hi: int, relaxation: Relaxation, paths: list[tuple[Array, Array, Floats, float]],
+    weights: Floats, nodes: int,
+) -> list[float]:  # fmt: skip
+    stack, periods, found = relaxation.stack, len(weights), []
+    shape, ahead = (nodes, stack.widths.max()), np.empty(nodes)
+    first = np.zeros((stack.components, periods + 2), np.int64)
+    graph = Graph(first, np.empty(shape, np.int32), np.empty(shape), np.empty(nodes, np.int64))
+    when = np.minimum(np.arange(periods), len(relaxation.multipliers) - 1)
+    for start, worlds, draws, limit in paths[lo:hi]:
+        prices, limit = relaxation.multipliers[when, worlds], limit + 1e-9 * abs(relaxation.value)
+        tables = relaxation.values, relaxation.policy.future, prices
+        _build(stack, *tables, weights, start, worlds, draws, limit, graph, ahead)
+        floors = np.where(stack.equal, -np.inf, -prices)
+        found.append(_ascend(stack, graph, stack.budget[worlds], weights, floors, limit, ahead))
+    return found
+
+
+def _ascend(
+    stack: Stack, graph: Graph, budgets: Floats, weights: Floats, floors: Floats, limit: float,
+    ahead: Floats,
+) -> float:  # fmt: skip
+    """Subgradient steps, with momentum, on the change in the prices. Every value on the way is valid."""
+    change, direction = np.zeros(budgets.shape), np.zeros(budgets.shape)
+    best, boldness = 0.0, 0.5
+    for _ in range(EVALUATIONS):
+        excess = -budgets.copy()
+        value = _cheapest(stack.usage, graph, weights[:, None] * change, ahead, excess)
+        value -= float(weights @ (change * budgets).sum(axis=1))
+        best, boldness = max(best, value), boldness * (1.0 if value >= best else 0.85)
+        excess *= (change > floors) | (excess > 0)
+        if (length := float(weights @ (excess**2).sum(axis=1))) <= 1e-12:
+            break
+        direction += 0.4 * (boldness * (limit - value) / length * excess - direction)
+        change = np.maximum(change + direction, floors)
+    return min(best, limit)
+
+
+@loose_kernel()
+def _build(
+    stack: Stack, values: Floats, future: Floats, prices: Floats, weights: Floats, start: Array,
+    worlds: Array, draws: Floats, limit: float, graph: Graph, reached: Floats,
+) -> None:  # fmt: skip
+    """`reached` is the least regret on the way to each node; none above `limit` is kept."""
+    indptr, targets, chances, count = stack.indptr, stack.targets, stack.chances, 0
+    node_of, state_of = np.full(stack.sizes.max(), -1), graph.rows
+    for i in range(len(stack.kinds)):
+        kind = stack.kinds[i]
+        offset = stack.first_state[kind]
+        graph.first[i, 0], state_of[count], reached[count] = count, start[i], 0.0
+        count += 1
+        for t in range(len(weights)):
+            graph.first[i, t + 1], w = count, worlds[t]
+            now, later = values[min(t, len(values) - 1), w], future[min(t, len(future) - 1), w]
+            for node in range(graph.first[i, t], graph.first[i, t + 1]):
+                own = now[offset + state_of[node]]
+                first = graph.rows[node] = row_of(stack, kind, w, state_of[node])
+                for a in range(graph.heads.shape[1]):
+                    graph.heads[node, a], row = -1, first + a
+                    if a >= stack.widths[kind] or stack.rewards[row] == -np.inf:
+                        continue
+                    q = stack.rewards[row]
+                    for k in range(prices.shape[1]):
+                        q -= prices[t, k] * stack.usage[row, k]
+                    for e in range(indptr[row], indptr[row + 1]):
+                        q += chances[e] * later[offset + targets[e]]
+                    graph.regrets[node, a] = regret = weights[t] * (own - q)
+                    if reached[node] + regret <= limit:
+                        after = targets[pick(chances, indptr[row], indptr[row + 1], draws[t, i])]
+                        if node_of[after] < graph.first[i, t + 1]:
+                            node_of[after], state_of[count], reached[count] = count, after, np.inf
+                            count += 1
+                        head = graph.heads[node, a] = node_of[after]
+                        reached[head] = min(reached[head], reached[node] + regret)
+        graph.first[i, -1] = count
+
+
+@loose_kernel()
+def _cheapest(usage: Floats, graph: Graph, prices: Floats, ahead: Floats, used: Floats) -> float:
+    """The sum of each component's cheapest way through, whose usage is added to `used`."""
+    first, heads, regrets, rows = graph
+    total, periods = 0.0, len(prices)
+    for i in range(len(first)):
+        for node in range(first[i, periods], first[i, periods + 1]):
+            ahead[node] = 0.0
+        for t in range(periods - 1, -1, -1):
+            for node in range(first[i, t], first[i, t + 1]):
+                ahead[node] = _best_edge(usage, heads, regrets, prices, t, ahead, node, rows[node])[
+                    0
+                ]
+        node = first[i, 0]
+        total += ahead[node]
+        for t in range(periods):
+            action = _best_edge(usage, heads, regrets, prices, t, ahead, node, rows[node])[1]
+            for k in range(used.shape[1]):
+                used[t, k] += usage[rows[node] + action, k]
+            node = heads[node, action]
+    return total
+
+
+@loose_kernel(inline=True)
+def _best_edge(
+    usage: Floats, heads: Array, regrets: Floats, prices: Floats, t: int, ahead: Floats, node: int,
+    row: int,
+) -> tuple[float, int]:  # fmt: skip
+    best, action = np.inf, 0
+    for a in range(heads.shape[1]):
+        if heads[node, a] >= 0:
+            cost = regrets[node, a] + ahead[heads[node, a]]
+            for k in range(usage.shape[1]):
+                cost += prices[t, k] * usage[row + a, k]
+            if cost < best:
+                best, action = cost, a
+    return best, action

@@ -1,0 +1,34 @@
+"""Re-solving the relaxation as the state moves, where its linear program is too large for that.
+
+The multipliers are scaled up and down beforehand. In each state the policy takes the scale that
+gives the least bound there, which solves the dual along that ray, and is greedy for its values.
+"""
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.criteria import Average, Criterion
+from mdpkit.core.errors import ModelError
+from mdpkit.coupled.policy import SymmetricPolicy
+from mdpkit.coupled.relaxation import relax
+from mdpkit.coupled.stack import Stack
+
+SCALES = (1.0, 0.85, 1.2, 0.7, 1.5, 0.5, 2.0)
+
+
+class Repriced(SymmetricPolicy):
+    def __init__(self, stack: Stack, criterion: Criterion, multipliers: Floats) -> None:
+        if isinstance(criterion, Average):
+            raise ModelError("policy 'reprice': it needs a discount or a horizon. Use 'lp-update'.")
+        self.stack, self.criterion, self.multipliers = stack, criterion, multipliers
+        self.family = [relax(stack, criterion, scale * multipliers) for scale in SCALES]
+
+    def decide_sorted(self, states: Array) -> Array:
+        best = np.argmin([relaxation.at(states) for relaxation in self.family], axis=0)
+        actions = np.empty((len(states), self.stack.components), np.int64)
+        for k in np.unique(best):
+            actions[best == k] = self.family[k].policy.decide_sorted(states[best == k])
+        return actions
+
+    def __repr__(self) -> str:
+        return f"Repriced({len(self.family)} scales)"
