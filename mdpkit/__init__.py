@@ -36,6 +36,7 @@ from mdpkit.core.results import Progress, Solution
 from mdpkit.coupled.component import Component
 from mdpkit.coupled.problem import WeaklyCoupled
 from mdpkit.learn.run import Run
+from mdpkit.learn.simulator import Observation, Simulator
 from mdpkit.queueing.network import Network
 from mdpkit.queueing.region import Cap
 from mdpkit.verification.report import Comparison, Report
@@ -60,11 +61,13 @@ __all__ = [
     "Network",
     "NotConverged",
     "NotIndexable",
+    "Observation",
     "Policy",
     "Progress",
     "QTable",
     "Report",
     "Run",
+    "Simulator",
     "Solution",
     "TooLarge",
     "WeaklyCoupled",

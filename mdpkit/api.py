@@ -22,6 +22,7 @@ from mdpkit.coupled.whittle import checked_indices
 from mdpkit.formats.model_file import read_model, write_model
 from mdpkit.formats.network_file import read_network
 from mdpkit.learn.run import Run, Schedule, Status
+from mdpkit.learn.simulator import Simulator, SimulatorModel
 from mdpkit.queueing.network import Network
 from mdpkit.storage.archive import is_archive
 from mdpkit.storage.atomic import PathLike
@@ -174,8 +175,8 @@ def simulate(
 
 
 def train(
-    model: ModelLike,
-    algorithm: str = "ppo",
+    model: ModelLike | Simulator,
+    algorithm: str | None = None,
     criterion: Criterion | None = None,
     *,
     minutes: float | None = None,
@@ -186,7 +187,9 @@ def train(
     progress: Callable[[Status], None] | bool | None = None,
     **options: Any,
 ) -> Run:
-    """Learn a policy. docs/learning.md lists the algorithms and their options.
+    """Learn a policy. docs/ppo.md and docs/q-learning.md list the algorithms and their options.
+
+    algorithm: by default "ppo", or on a weakly coupled problem or a simulator "wcql".
 
     minutes, steps: the budget, by default one minute. With `steps` alone, the seed fixes the run.
     device: where torch keeps the neural networks.
@@ -199,12 +202,12 @@ def train(
     from mdpkit.learn import algorithms
     from mdpkit.learn.bar import ProgressBar
 
-    model = _model(model)
+    ready = _trainable(model)
     with ProgressBar() as bar:
         report = bar if progress is True else progress or None
         schedule = Schedule(minutes, steps, seed, checkpoint, report)
         return algorithms.train(
-            model, algorithm, _criterion(model, criterion), schedule, device, options
+            ready, algorithm, _criterion(ready, criterion), schedule, device, options
         )
 
 
@@ -259,14 +262,14 @@ def whittle_indices(arm: Component, criterion: Criterion | None = None) -> Float
     return checked_indices(arm, criterion or Average())
 
 
-def save_policy(model: ModelLike, policy: Any, path: PathLike) -> None:
+def save_policy(model: ModelLike | Simulator, policy: Any, path: PathLike) -> None:
     """Write a policy, with the model's fingerprint, to exactly this path."""
-    write_policy(_model(model), policy, path)
+    write_policy(_trainable(model), policy, path)
 
 
-def load_policy(model: ModelLike, path: PathLike) -> Any:
+def load_policy(model: ModelLike | Simulator, path: PathLike) -> Any:
     """Read a policy that was saved for this model. Nothing in the file is executed."""
-    return read_policy(_model(model), path)
+    return read_policy(_trainable(model), path)
 
 
 def _model(model: ModelLike) -> Model:
@@ -279,6 +282,10 @@ def _model(model: ModelLike) -> Model:
     if not isinstance(model, Model):
         raise ModelError(f"model: a {type(model).__name__} is not a model, a path or a name.")
     return model
+
+
+def _trainable(model: ModelLike | Simulator) -> Any:
+    return SimulatorModel(model) if isinstance(model, Simulator) else _model(model)
 
 
 def _policy(model: Model, policy: Any) -> Any:

@@ -11,7 +11,7 @@ CRITERIA = [mk.Discounted(0.85), mk.Horizon(4, 0.9), mk.Average()]
 
 
 def random_problem(seed, dense=False):
-    """Copies, different starts, unavailable actions, and two constraints of which one may be exact."""
+    """Copies, different starts, unavailable actions, and a second constraint that may be exact."""
     rng = np.random.default_rng(seed)
     worlds, constraints = rng.integers(1, 3), rng.integers(1, 3)
     equal, parts = [False, rng.random() < 0.5][:constraints], []

@@ -21,7 +21,7 @@ CHECKPOINT = "Resume from this file, and keep it. By default OUT.checkpoint, unt
 def train(
     model: shared.ModelName,
     out: Annotated[Path, Option(help="Save the policy here.")],
-    algorithm: Annotated[str, Option(help=", ".join(ALGORITHMS))] = "ppo",
+    algorithm: Annotated[str | None, Option(help=", ".join(ALGORITHMS))] = None,
     minutes: Annotated[float | None, Option(help="The budget of time; by default 1.")] = None,
     steps: Annotated[float | None, Option(help="A budget of steps, such as 5e6.")] = None,
     seed: Annotated[int, Option(help="With --steps alone, it fixes the result.")] = 0,
@@ -29,6 +29,8 @@ def train(
     horizon: shared.Periods = None,
     average: shared.LongRun = False,
     estimator: Annotated[str | None, Option(help=f"For ppo: {', '.join(ESTIMATORS)}")] = None,
+    multipliers: Annotated[int | None, Option(help="For wcql and wcdqn: how many.")] = None,
+    penalty: Annotated[float | None, Option(help="For wcdqn: its weight.")] = None,
     device: Annotated[str, Option(help="For torch, such as cuda.")] = "cpu",
     checkpoint: Annotated[Path | None, Option(help=CHECKPOINT)] = None,
     plot: Annotated[Path | None, Option(help="Draw the learning curve (PNG, SVG, PDF).")] = None,
@@ -41,10 +43,12 @@ def train(
         raise ModelError(f"--checkpoint: {kept} is also --out. Give it a name of its own.")
     if plot:
         plots.check_picture(plot)
-    options = {"estimator": estimator} if estimator else {}
+    given = {"estimator": estimator, "multipliers": multipliers, "penalty": penalty}
+    options = {name: value for name, value in given.items() if value is not None}
+    criterion = shared.criterion_of(discount, horizon, average)
     try:
         run = api.train(
-            loaded, algorithm, shared.criterion_of(discount, horizon, average), minutes=minutes, steps=steps,
+            loaded, algorithm, criterion, minutes=minutes, steps=steps,
             seed=seed, device=device, checkpoint=kept, progress=True, **options,
         )  # fmt: skip
     except (NotConverged, Interrupted) as error:

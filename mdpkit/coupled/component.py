@@ -61,10 +61,8 @@ def checked_part(given: Component, worlds: int, constraints: int) -> Part:
     usage = usage[..., None] if usage.ndim == 2 else usage
     _check_shape("usage", usage.shape, worlds, (states, actions, constraints))
     counts, targets, chances = _rows(given.transitions, worlds, states, actions)
-    shape = (
-        worlds if max(rewards.size, usage[..., 0].size, counts.size) > states * actions else 1,
-    )
-    shape += (states, actions)
+    varying = max(rewards.size, usage[..., 0].size, counts.size) > states * actions
+    shape = (worlds if varying else 1, states, actions)
     rewards, usage = rewards + np.zeros(shape), usage + np.zeros((*shape, 1))
     if (copies := rewards.size // counts.size) > 1:
         counts, targets, chances = (np.tile(part, copies) for part in (counts, targets, chances))
@@ -83,7 +81,8 @@ def checked_part(given: Component, worlds: int, constraints: int) -> Part:
         if not (some := able.reshape(-1, actions).any(axis=1)).all():
             raise ModelError(f"{place(some.argmin() * actions)}: every action is unavailable.")
         usage[~able.reshape(shape)], counts = 0.0, counts * able
-        rows, targets, chances = (part[able[rows]] for part in (rows, targets, chances))
+        kept = able[rows]
+        rows, targets, chances = rows[kept], targets[kept], chances[kept]
     if not (valid := np.isfinite(usage)).all():
         raise ModelError(f"{place(valid.argmin() // constraints)}: its usage is not finite.")
     sums = _checked_sums(chances, rows, able, place)

@@ -151,5 +151,5 @@ def _weights(relaxer: Relaxer) -> Floats:
         now = discount * now @ stack.exogenous
     if relaxer.work.endless:
         moves = np.eye(stack.worlds) - min(discount, 0.999) * stack.exogenous
-        chances[-1] = np.linalg.solve(moves.T, chances[-1])
+        chances[-1] = np.asarray(np.linalg.solve(moves.T, chances[-1]), float)
     return np.array(chances)[..., None] / np.sum(chances)

@@ -28,7 +28,8 @@ def explicit_mdp(stack: Stack, most: int = MOST_ENTRIES) -> MDP:
     rewards = stack.rewards[stack.rows(states[owners], actions)].sum(axis=1)
     names, numbers = np.unique(actions, axis=0, return_inverse=True)
     return MDP.from_pairs(
-        owners, numbers.ravel(), transitions, rewards=rewards, start=layout.start().dense(layout.size),
+        owners, numbers.ravel(), transitions, rewards=rewards,
+        start=layout.start().dense(layout.size),
         state_names=states[:, :-1], action_names=names,  # type: ignore[arg-type]
     )  # fmt: skip
 
@@ -61,7 +62,11 @@ def successors(stack: Stack, states: Array, actions: Array, size: int, most: int
         repeats = counts[own[pairs]]
         entries = np.repeat(stack.indptr[own[pairs]] - repeats.cumsum() + repeats, repeats)
         entries += np.arange(len(entries))
-        pairs, numbers, chances = (np.repeat(part, repeats) for part in (pairs, numbers, chances))
+        pairs, numbers, chances = (
+            pairs.repeat(repeats),
+            numbers.repeat(repeats),
+            chances.repeat(repeats),
+        )
         numbers, chances = (
             numbers * stack.sizes[kind] + stack.targets[entries],
             chances * stack.chances[entries],
@@ -79,6 +84,7 @@ def follow(policy: CoupledPolicy, criterion: Horizon, settings: Settings, most: 
     layout = Layout(stack, False)
     supports = np.add.reduceat(stack.starts > 0, stack.first_start[:-1])
     _check(2 ** min(np.log2(supports).sum(), 99) if layout.digits < 18 else math.inf, most)
+    weights: Array
     numbers, weights = layout.start()
     value = size = roundings = 0.0
     for period in range(criterion.periods):

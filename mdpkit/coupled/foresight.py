@@ -88,7 +88,7 @@ def _ascend(
     stack: Stack, graph: Graph, budgets: Floats, weights: Floats, floors: Floats, limit: float,
     ahead: Floats,
 ) -> float:  # fmt: skip
-    """Subgradient steps, with momentum, on the change in the prices. Every value on the way is valid."""
+    """Subgradient steps, with momentum, on the change in the prices. Every value is valid."""
     change, direction = np.zeros(budgets.shape), np.zeros(budgets.shape)
     best, boldness = 0.0, 0.5
     for _ in range(EVALUATIONS):

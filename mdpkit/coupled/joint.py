@@ -105,6 +105,7 @@ def _walk(
     source, number, code = np.zeros((3, last + 1), np.int64)
     state, action = np.zeros((2, last + 1), np.int64)
     cost, used, stranded = np.zeros(last + 1), np.zeros((last + 1, constraints)), False
+    gathered = np.empty(sizes[last])
     for task in range(thread, worlds * sizes[0], threads):
         w, head = divmod(task, sizes[0])
         share = out[w * per_world + shares[head] : w * per_world + shares[head + 1]]
@@ -116,7 +117,7 @@ def _walk(
             if p == last:
                 _finish(
                     levels, w, state[p], top, action[p - 1] if follows[p] else widths[p], pool,
-                    source[p], cost[p], used, code[p], number[p], out, codes, fixed,
+                    source[p], cost[p], used, code[p], number[p], out, codes, fixed, gathered,
                 )  # fmt: skip
                 p -= 1
                 continue
@@ -174,6 +175,7 @@ def _apply(levels: Levels, p: int, row: int, pool: Floats, source: int, space: i
 def _finish(
     levels: Levels, w: int, bottom: int, top: int, top_action: int, pool: Floats, source: int,
     cost: float, used: Floats, code: int, number: int, out: Floats, codes: Array, fixed: bool,
+    gathered: Floats,
 ) -> None:  # fmt: skip
     """The last level's states from `bottom` to `top`, where actions end at `top_action`."""
     p, costs, indptr, targets = len(levels.sizes) - 1, levels.costs, levels.indptr, levels.targets
@@ -194,8 +196,13 @@ def _finish(
         if every and levels.certain[p, w, a] and not fixed:
             entry = np.uint64(indptr[first])
             for x in range(np.uint64(bottom), stop):
-                total = cost + costs[first + x] + pool[origin + targets[entry + x]]
-                best, held = out[place + x], codes[place + x]
+                gathered[x] = pool[origin + targets[entry + x]]
+            for x in range(np.uint64(bottom), stop):  # apart, so that it runs in vector registers
+                total, best, held = (
+                    cost + costs[first + x] + gathered[x],
+                    out[place + x],
+                    codes[place + x],
+                )
                 out[place + x] = total if total < best else best
                 codes[place + x] = own if total < best else held
             continue

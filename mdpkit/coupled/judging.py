@@ -27,7 +27,7 @@ from mdpkit.exact.matrix import MatrixOperator
 
 SECONDS = 120.0
 MOST_ASKED, MOST_PROGRAMS = 4_000_000, 20_000  # states, in all periods
-MOST_FOLLOWED, MOST_BLAMED = 60_000_000, 3_000_000  # transitions
+MOST_FOLLOWED, MOST_BLAMED = 60_000_000, 8_000_000  # transitions
 
 
 def evaluate(

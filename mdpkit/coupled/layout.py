@@ -113,7 +113,7 @@ class Layout:
     def start(self) -> Start:
         numbers, weights = Start.of(self.stack.exogenous_start)
         for p, count in zip(self.leads, self.counts, strict=True):
-            chances = np.ones(1)
+            chances: Array = np.ones(1)
             for q in range(p + self.later[p], p - 1, -1):
                 own = self.stack.start(self.order[q])[self.inner[q]]
                 chances = np.bincount(self.joined(q).ravel(), np.outer(chances, own).ravel())

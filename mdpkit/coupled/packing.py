@@ -1,6 +1,7 @@
 """A weakly coupled problem's policies as plain arrays, for saving."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,13 +10,20 @@ from mdpkit.core.criteria import Discounted, Horizon, periods_of
 from mdpkit.core.errors import ModelError
 from mdpkit.coupled.layout import Layout
 from mdpkit.coupled.policy import CoupledPolicy, GreedyPolicy, JointPolicy
+from mdpkit.coupled.qnetwork import QNetwork
 from mdpkit.coupled.reprice import Repriced
 from mdpkit.coupled.stack import Stack
+from mdpkit.coupled.tables import Tables
+from mdpkit.coupled.view import LearnedPolicy
+
+SCORERS: dict[str, Any] = {"tables": Tables.of, "q-network": QNetwork.of}
 
 
 def pack(policy: CoupledPolicy) -> tuple[str, dict[str, Array]]:
     if isinstance(policy, GreedyPolicy):
         return "scores", {"base": policy.base, "future": policy.future}
+    if isinstance(policy, LearnedPolicy):
+        return policy.scorer.kind, policy.scorer.arrays() | {"horizon": np.array(policy.horizon)}
     if isinstance(policy, Repriced):
         terms = np.array([policy.criterion.discount, periods_of(policy.criterion)])
         return "repriced", {"multipliers": policy.multipliers, "criterion": terms}
@@ -37,6 +45,9 @@ def unpack(stack: Stack, kind: str, arrays: dict[str, Array]) -> CoupledPolicy:
         if not (fits and np.array_equal(np.isfinite(base), able) and np.isfinite(future).all()):
             raise ValueError(f"scores of shapes {base.shape} and {future.shape}")
         return GreedyPolicy(stack, np.where(able, base, -np.inf), future)
+    if kind in SCORERS:
+        shape = (stack.components, int(stack.widths.max()), len(stack.equal))
+        return LearnedPolicy(stack, SCORERS[kind](arrays, shape), int(arrays["horizon"]))
     if kind == "repriced":
         discount, periods = arrays["criterion"]
         criterion = Horizon(periods, discount) if periods else Discounted(discount)

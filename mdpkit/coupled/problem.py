@@ -161,7 +161,7 @@ class WeaklyCoupled:
         if policy.stack is self.stack:
             return policy
         # One made for other rewards or chances may be tried here, if its actions stay feasible.
-        if not np.array_equal(*(s.sizes[s.kinds] for s in (self.stack, policy.stack))):
+        if not np.array_equal(self.stack.first_start, policy.stack.first_start):
             raise ModelError("policy: it is for a problem with other components.")
         alike = np.array_equal(self.stack.kinds, policy.stack.kinds)
         return sources.Borrowed(self.stack, policy, policy.symmetric and alike)

@@ -85,7 +85,7 @@ class Relaxation(Separable):
 
     @property
     def budgets(self) -> Floats:
-        """B(w) [w, k], the discounted sum of the budgets. With constant multipliers, C = lambda . B."""
+        """B(w) [w, k], the budgets' discounted sum. With constant multipliers, C = lambda . B."""
         stack, moves = self.stack, self.criterion.discount * self.stack.exogenous
         if isinstance(self.criterion, Average):
             raise ModelError("budgets: their sum is infinite under the average criterion.")

@@ -27,8 +27,8 @@ def check_size(layout: Layout, periods: int, memory: float) -> None:
     else:
         return
     raise TooLarge(
-        f"the joint problem has {layout.size_text()} states, {cause}. Use `bound` for a proved bound and a "
-        "policy, and `verify` for that policy's gap."
+        f"the joint problem has {layout.size_text()} states, {cause}. Use `bound` for a proved "
+        "bound and a policy, and `verify` for that policy's gap."
     )
 
 

@@ -27,9 +27,10 @@ BATCH = 50_000
 def solve_joint(stack: Stack, criterion: Criterion, settings: Settings) -> Solution:
     layout, periods = Layout(stack, True), periods_of(criterion)
     check_size(layout, periods, settings.memory())
-    operator = JointOperator(layout, criterion.discount)
+    operators = [JointOperator(layout, criterion.discount)]
     codes = np.empty((periods or 1, layout.size), code_type(layout))
-    run = _run(lambda _: operator, layout, criterion, settings, codes.__setitem__)
+    run = _run(lambda _: operators[0], layout, criterion, settings, codes.__setitem__)
+    operators.clear()  # its memory is wanted for the result
     codes[0] = run.certificate.actions
     return _solution(run, layout, criterion, JointPolicy(layout, codes))
 

@@ -14,7 +14,7 @@ from mdpkit.core.threads import loose_kernel
 from mdpkit.coupled.stack import Stack, row_of
 
 DENSE_STATES, MOST_SWEEPS, MOST_POLICIES, PRECISION = 200, 50_000, 60, 1e-12
-# Under the average criterion, policies are evaluated at this discount, which no chain makes singular.
+# Under the average criterion, policies are evaluated at this discount, so no system is singular.
 NEARLY_ONE = 1 - 1e-7
 
 

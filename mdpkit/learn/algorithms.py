@@ -1,62 +1,178 @@
 """The learners by name, and the options of each."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from numbers import Real
 from typing import Any
 
-from mdpkit.core.arrays import Rng
-from mdpkit.core.criteria import Criterion, refuse_horizon
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats, Rng
+from mdpkit.core.criteria import Average, Criterion, refuse_horizon
 from mdpkit.core.errors import ModelError, suggest
+from mdpkit.core.numbers import floats, whole_number
+from mdpkit.coupled.problem import WeaklyCoupled
+from mdpkit.coupled.qnetwork import checked_design
+from mdpkit.learn import sources
 from mdpkit.learn.driver import Driver, Learner
+from mdpkit.learn.q_design import design_of
+from mdpkit.learn.q_tables import QTables
+from mdpkit.learn.q_update import DOUBLE, NO_MAIN, PLAIN, SPEEDY
 from mdpkit.learn.run import Run, Schedule
+from mdpkit.learn.simulator import SimulatorModel, SimulatorSource
 from mdpkit.queueing.network import Network
 from mdpkit.queueing.operator import decay_of
+from mdpkit.tabular.model import TabularModel
 
-ALGORITHMS = ("ppo",)
+# Each algorithm's options, with their defaults.
+ALGORITHMS: dict[str, dict[str, Any]] = {
+    "ppo": {"estimator": "model"},
+    "wcql": {"multipliers": 100},
+    "q-learning": {},
+    "double-q-learning": {},
+    "speedy-q-learning": {},
+    "lagrangian": {"multipliers": 100},
+    "wcdqn": {"multipliers": 100, "penalty": 1.0},
+    "dqn": {},
+    "double-dqn": {},
+}
+ALIASES = {
+    "ql": "q-learning",
+    "double-q": "double-q-learning",
+    "speedy-q": "speedy-q-learning",
+    "ddqn": "double-dqn",
+}
+TABULAR = {
+    "wcql": PLAIN,
+    "q-learning": PLAIN,
+    "double-q-learning": DOUBLE,
+    "speedy-q-learning": SPEEDY,
+    "lagrangian": NO_MAIN,
+}
 ESTIMATORS = ("model", "gae", "window", "window-model", "regenerative")
-SETTLING = 0.2  # the most of a budget of time that the paths may take to fill up
+SETTLING = 0.2  # the most of a budget of time that a network's paths may take to fill up
+TABLE_PATHS, DEEP_PATHS, PILOT_STEPS, MOST_MULTIPLIERS = 250, 16, 1000, 100_000
+Saved = dict[str, Array] | None
 
 
 def train(
-    model: Any, algorithm: str, criterion: Criterion, schedule: Schedule, device: Any,
-    options: dict[str, Any],
+    model: Any, algorithm: str | None, criterion: Criterion, schedule: Schedule, device: Any,
+    given: dict[str, Any],
 ) -> Run:  # fmt: skip
-    algorithm = _named("algorithm", algorithm, ALGORITHMS)
-    for name in options:
-        _named(f"{algorithm}'s option", name, ["estimator"])
-    estimator = _named("estimator", options.get("estimator", "model"), ESTIMATORS)
-    driver = Driver(model, criterion, algorithm, {"estimator": estimator}, schedule)
-    refuse_horizon(criterion, "ppo")
-    if isinstance(model, Network):
-        model.refuse_overload(criterion)
-    _need_torch(algorithm)
-    from mdpkit.learn import neural
+    coupled = isinstance(model, WeaklyCoupled | SimulatorModel)
+    algorithm = algorithm or ("wcql" if coupled else "ppo")
+    algorithm = _named("algorithm", ALIASES.get(str(algorithm).lower(), algorithm), ALGORITHMS)
+    options = _checked_options(algorithm, given)
+    if algorithm == "ppo":
+        if coupled:
+            raise ModelError(
+                "algorithm: ppo takes a network or an MDP. Use 'wcql', 'wcdqn' or to_mdp()."
+            )
+        refuse_horizon(criterion, "ppo")
+        if isinstance(model, Network):
+            model.refuse_overload(criterion)
+    elif isinstance(model, Network):
+        raise ModelError(
+            f"algorithm: {algorithm} takes a finite model. Use 'ppo', or truncate(cap)."
+        )
+    elif "multipliers" in options and (isinstance(criterion, Average) or not coupled):
+        raise ModelError(
+            f"algorithm: {algorithm} takes a weakly coupled problem, with a discount or a horizon. "
+            "Otherwise use 'q-learning' or 'dqn'."
+        )
+    driver = Driver(model, criterion, algorithm, options, schedule)
+    mode: AbstractContextManager[None] = nullcontext()
+    if algorithm not in TABULAR:
+        try:
+            import torch  # noqa: F401
+        except ImportError:
+            raise ModelError(
+                f"algorithm: {algorithm} needs PyTorch. Install it with: pip install 'mdpkit[learn]'"
+            ) from None
+        from mdpkit.learn import neural
+
+        device, mode = neural.checked_device(device), neural.training_mode()
+    with mode:
+        return driver.train(partial(_ppo if algorithm == "ppo" else _q_learner, driver, device))
+
+
+def _ppo(run: Driver, device: Any, rng: Rng, saved: Saved) -> Learner:
     from mdpkit.learn.network_task import NetworkTask
     from mdpkit.learn.ppo import Ppo
     from mdpkit.learn.table_task import TableTask
 
-    place = neural.checked_device(device)
+    estimator, steps = run.options["estimator"], run.schedule.steps
+    if isinstance(run.model, TabularModel):
+        return Ppo(TableTask(run.model.mdp, run.criterion, rng), estimator, steps)
+    decay, seconds = decay_of(run.criterion), SETTLING * run.schedule.seconds
+    return Ppo(NetworkTask(run.model.events, decay, device, seconds, rng), estimator, steps)
 
-    def build(rng: Rng) -> Learner:
-        if isinstance(model, Network):
-            seconds = SETTLING * schedule.seconds
-            task = NetworkTask(model.events, decay_of(criterion), place, seconds, rng)
-            return Ppo(task, estimator, schedule.steps)
-        return Ppo(TableTask(model.mdp, criterion, rng), estimator, schedule.steps)
 
-    with neural.training_mode():
-        return driver.train(build)
+def _q_learner(run: Driver, device: Any, rng: Rng, saved: Saved) -> Learner:
+    model, algorithm, options = run.model, run.algorithm, run.options
+    paths = TABLE_PATHS if algorithm in TABULAR else DEEP_PATHS
+    source: sources.Source
+    if isinstance(model, SimulatorModel):
+        source = SimulatorSource(model, run.criterion, rng)
+    else:
+        family = sources.TableSource if isinstance(model, TabularModel) else sources.CoupledSource
+        source = family(model, run.criterion, paths, rng)
+    seen = sources.pilot(source, PILOT_STEPS, rng)
+    multipliers = _multipliers(options.get("multipliers", 0), seen, rng.spawn(1)[0])
+    if algorithm in TABULAR:
+        return QTables(source, TABULAR[algorithm], multipliers, run.schedule.steps)
+    from mdpkit.learn.q_deep import Dqn
+
+    # A user's simulator need not repeat its pilot, so a resumed run keeps what it found before.
+    design = (
+        checked_design(saved, seen.before.usage.shape[1:]) if saved else design_of(source, seen)
+    )
+    multipliers = saved["multipliers"] if saved else multipliers
+    return Dqn(
+        source,
+        design,
+        multipliers,
+        options.get("penalty", 0.0),
+        algorithm == "double-dqn",
+        device,
+        rng,
+    )
+
+
+def _multipliers(given: Any, seen: sources.Step, rng: Rng) -> Floats:
+    if isinstance(given, int):
+        return sources.default_multipliers(seen, given, rng)
+    multipliers, exact = np.array(given).reshape(len(given), -1), np.isfinite(seen.before.least[0])
+    if multipliers.shape[1] != len(exact) or not ((multipliers >= 0) | exact).all():
+        raise ModelError(
+            f"multipliers: give rows of {len(exact)} numbers, from 0 up for an at-most constraint."
+        )
+    return multipliers
+
+
+def _checked_options(algorithm: str, given: dict[str, Any]) -> dict[str, Any]:
+    options = dict(ALGORITHMS[algorithm])
+    for name, value in given.items():
+        if name not in options:
+            remedy = suggest(name, options) if options else "It takes none."
+            raise ModelError(f"{algorithm}'s option {name!r} is unknown. {remedy}")
+        if name == "estimator":
+            value = _named(name, value, ESTIMATORS)
+        elif name == "penalty":
+            if not (isinstance(value, Real) and 0 <= (value := float(value)) < np.inf):
+                raise ModelError(f"penalty: {value!r} is not a number from 0 up.")
+        else:
+            listed = floats(value, name)
+            value = listed.tolist() if listed.ndim else whole_number(name, value, 1)
+            count = len(listed) if listed.ndim else value
+            if not (np.isfinite(listed).all() and listed.size and count <= MOST_MULTIPLIERS):
+                raise ModelError(f"multipliers: give from 1 to {MOST_MULTIPLIERS:,} finite ones.")
+        options[name] = value
+    return options
 
 
 def _named(what: str, word: Any, known: Iterable[str]) -> str:
     if (name := str(word).strip().lower().replace("_", "-").replace(" ", "-")) not in known:
         raise ModelError(f"{what}: {word!r} is unknown. {suggest(name, known)}")
     return name
-
-
-def _need_torch(algorithm: str) -> None:
-    try:
-        import torch  # noqa: F401
-    except ImportError:
-        raise ModelError(
-            f"algorithm: {algorithm} needs PyTorch. Install it with: pip install 'mdpkit[learn]'"
-        ) from None

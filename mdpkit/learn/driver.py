@@ -41,6 +41,8 @@ class Round(NamedTuple):
 
 
 class Learner(Protocol):
+    fallible: bool  # whether it can have a setback, so that earlier states must be kept
+
     def advance(self, now: Round) -> int:
         """Learn from some more steps, and count them."""
 
@@ -78,15 +80,18 @@ class Driver:
     record: Record = Record()
     began: float = field(default_factory=time.perf_counter)
 
-    def train(self, build: Callable[[Rng], Learner]) -> Run:
+    def train(self, build: Callable[[Rng, dict[str, Array] | None], Learner]) -> Run:
+        """`build` is shown the saved state, if any, which its learner is then restored to."""
         saved = self._read()
-        self.learner = build(np.random.default_rng([self.schedule.seed, 0]))
-        if saved:
-            try:
+        try:
+            self.learner = build(np.random.default_rng([self.schedule.seed, 0]), saved)
+            if saved:
                 self.learner.restore(saved)
-            except (KeyError, ValueError) as error:
-                path = self.schedule.checkpoint
-                raise ModelError(f"{path}: it is damaged ({error}). Delete it.") from None
+        except (KeyError, ValueError) as error:
+            if isinstance(error, ModelError) or not saved:
+                raise
+            path = self.schedule.checkpoint
+            raise ModelError(f"{path}: it is damaged ({error}). Delete it.") from None
         try:
             self._loop()
         except KeyboardInterrupt:
@@ -102,8 +107,10 @@ class Driver:
         written, measuring, done = -np.inf, 0.0, self._done(self.record.seconds, 0.0)
         while done < 1:
             record, now = self.record, self._elapsed()
-            if now > written + CHECKPOINT_SECONDS:
-                written = now + 20 * self._write(*ladder[-2])
+            if schedule.checkpoint and now > written + CHECKPOINT_SECONDS:
+                written = now + 20 * self._write(
+                    *(ladder[-2] if learner.fallible else self._snapshot())
+                )
             rng = np.random.default_rng([schedule.seed, record.rounds + 1])
             left, caution = (schedule.steps or np.inf) - record.steps, 0.5**record.strikes
             try:
@@ -123,7 +130,7 @@ class Driver:
                 seconds=now,
                 strikes=max(record.strikes - 1 / FORGIVEN, 0.0),
             )
-            if self.record.rounds - ladder[-1][2].rounds >= PROBATION:
+            if learner.fallible and self.record.rounds - ladder[-1][2].rounds >= PROBATION:
                 ladder.append(self._snapshot())
             before, done = done, self._done(now, setup)
             due = int(done * POINTS) > int(before * POINTS) or not record.curve
@@ -142,8 +149,8 @@ class Driver:
         self.record = replace(record, rounds=rounds, strikes=record.strikes + 1, setbacks=setbacks)
         if self.record.strikes > MOST_STRIKES:
             raise NotConverged(
-                f"the training failed: {cause}. It had gone back {len(record.setbacks)} times, with ever "
-                "smaller steps. Its last good policy is kept. Try another seed or the defaults.",
+                f"the training failed: {cause}. It had gone back {len(record.setbacks)} times, "
+                "with smaller steps. Its last good policy is kept. Try another seed or the defaults.",
                 self._finish(),
             )
 

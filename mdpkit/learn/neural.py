@@ -24,7 +24,7 @@ class Perceptron(torch.nn.Module):
         self.bend = bend
         self.weights = torch.nn.ParameterList(torch.tensor(w[:, :-1]).float() for w in drawn)
         self.biases = torch.nn.ParameterList(torch.tensor(w[:, -1]).float() for w in drawn)
-        self.layers = list(zip(self.weights, self.biases, strict=True))
+        self.layers = list(zip(self.weights, self.biases, strict=True))  # quicker to walk
 
     def forward(self, inputs: Tensor) -> Tensor:
         for weight, bias in self.layers[:-1]:

@@ -49,6 +49,8 @@ def policy_terms(expected: Expectation, effort: Tensor) -> Tensor:
 
 
 class Ppo:
+    fallible = True
+
     def __init__(self, task: Task, estimator: str, steps: int | None) -> None:
         self.task, self.estimator, self.paths = task, estimator, len(task.states)
         most = LOOKS * task.tuning.stride if estimator == "model" else TICKS
@@ -133,8 +135,8 @@ class Ppo:
         # also paced, or the policy would outrun the critic into states that it has never seen.
         with torch.no_grad():
             moved = task.effort(states[part], task.log_chances(states[part])) - old[..., part]
-        moved = float(moved.abs().sum(dim=1).mean()) / 2
-        self.pace *= np.clip(now.caution * task.tuning.drift / (moved or 1e-9), 0.5, 1.1)
+        drift = float(moved.abs().sum(dim=1).mean()) / 2
+        self.pace *= np.clip(now.caution * task.tuning.drift / (drift or 1e-9), 0.5, 1.1)
         self.pace.clip(max=1, out=self.pace)
 
     def _sampled(self, ticks: int, critic_size: float, actor_size: float, rng: Rng) -> None:

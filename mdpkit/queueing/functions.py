@@ -8,7 +8,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError, suggest
-from mdpkit.core.pairs import ROW_TOLERANCE
+from mdpkit.core.numbers import ROW_TOLERANCE
 from mdpkit.queueing.events import Decision, Events
 from mdpkit.queueing.factored import FactoredPolicy
 from mdpkit.queueing.policy import check_effort, checked_states

@@ -1,0 +1,152 @@
+"""A learned Q-network, in NumPy, so that its policy needs no torch.
+
+Each observed number is spread over two neighbouring knots, which for a small whole number is its
+one-hot code. The network gives a state's level, a score for each component's action, and a term
+for each joint action. Q is their sum.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.threads import loose_kernel
+from mdpkit.coupled.view import View
+
+JOINT_WEIGHT = 0.3  # the joint terms learn more slowly, since each is seldom seen
+BATCH = 2048
+
+
+class Design(NamedTuple):
+    own: Floats  # [components * numbers, 3]: the least, the greatest and the knots between
+    context: Floats  # [2, 3]: the same for w and the period
+    candidates: Array  # [joint actions, components]
+    remaining: Floats  # [periods + 1]: the value of earning 1 in every period from each on
+    scale: Floats  # the rewards' mean and spread
+
+    def columns(self, view: View) -> Array:
+        return np.column_stack(
+            [view.own.reshape(len(view.own), -1), view.world, view.period]
+        ).astype(np.float32)
+
+    def encode(self, columns: Array) -> tuple[Array, Array]:
+        """The components' features and the context's, each [batch, features]."""
+        return _encoded(columns[:, :-2], self.own), _encoded(columns[:, -2:], self.context)
+
+    def incidence(self, width: int) -> Array:
+        """[components * actions, joint actions]."""
+        chosen = self.candidates.T[:, None, :] == np.arange(width)[:, None]
+        return np.asarray(chosen.reshape(-1, len(self.candidates)), np.float32)
+
+    def allowed(self, view: View) -> Array:
+        """[batch, joint actions]."""
+        out = np.empty((len(view.world), len(self.candidates)), bool)
+        _allow(view.usage, view.least, view.most, self.candidates, out)
+        return out
+
+
+def joint_q(out: Any, remaining: Any, incidence: Any) -> Any:
+    """From the network's output, as arrays or tensors, in units of the rewards' spread, and less
+    what their mean would earn."""
+    split = 1 + len(incidence)
+    return (
+        remaining[:, None] * out[:, :1]
+        + out[:, 1:split] @ incidence
+        + JOINT_WEIGHT * out[:, split:]
+    )
+
+
+@dataclass(eq=False)
+class QNetwork:
+    design: Design
+    layers: list[tuple[Array, Array]]
+    width: int
+    kind = "q-network"
+
+    @cached_property
+    def incidence(self) -> Array:
+        return self.design.incidence(self.width)
+
+    def scores(self, view: View) -> tuple[Floats, Floats]:
+        design, columns = self.design, self.design.columns(view)
+        left = design.remaining[view.period].astype(np.float32)
+        pieces = (slice(start, start + BATCH) for start in range(0, len(left), BATCH))
+        q = np.concatenate([self._q(columns[part], left[part]) for part in pieces])
+        q[~design.allowed(view)] = -np.inf
+        scores = design.candidates[q.argmax(axis=1), :, None] == np.arange(self.width)
+        return scores * 1.0, design.scale[0] * left + design.scale[1] * q.max(axis=1)
+
+    def _q(self, columns: Array, left: Array) -> Array:
+        signal = np.hstack(self.design.encode(columns))
+        for number, (weight, bias) in enumerate(self.layers):
+            signal = (np.maximum(signal, 0) if number else signal) @ weight.T + bias
+        return np.asarray(joint_q(signal, left, self.incidence))
+
+    def arrays(self) -> dict[str, Array]:
+        layers = {f"layer{k}": np.column_stack(layer) for k, layer in enumerate(self.layers)}
+        return self.design._asdict() | layers
+
+    @classmethod
+    def of(cls, arrays: dict[str, Array], shape: tuple[int, ...]) -> "QNetwork":
+        """For usage of this shape. Raises ValueError on a misfit, since the kernels check nothing."""
+        design = checked_design(arrays, shape)
+        layers = [np.array(arrays[f"layer{k}"], np.float32) for k in range(3)]
+        inputs = sum(_stride(ranges) * len(ranges) for ranges in design[:2])
+        outputs = 1 + shape[0] * shape[1] + len(design.candidates)
+        sizes = [inputs, len(layers[0]), len(layers[1]), outputs]
+        if [w.shape for w in layers] != [
+            (m, n + 1) for n, m in zip(sizes, sizes[1:], strict=False)
+        ]:
+            raise ValueError(f"layers of shapes {[layer.shape for layer in layers]}")
+        return cls(design, [(layer[:, :-1], layer[:, -1]) for layer in layers], shape[1])
+
+
+def checked_design(arrays: dict[str, Array], shape: tuple[int, ...]) -> Design:
+    kinds = (float, float, np.int64, float, float)
+    design = Design(
+        *(np.array(arrays[n], k, order="C") for n, k in zip(Design._fields, kinds, strict=True))
+    )
+    ranges, candidates = np.vstack(design[:2]), design.candidates
+    if not (
+        design.context.shape == (2, 3) and np.isfinite(ranges).all() and ranges[:, 2].min() >= 2
+        and candidates.shape[1:] == shape[:1] and 0 <= candidates.min() <= candidates.max() < shape[1]
+    ):  # fmt: skip
+        raise ValueError("a design that does not fit the problem")
+    return design
+
+
+def _stride(ranges: Floats) -> int:
+    return int(ranges[:, 2].max()) + 1
+
+
+def _encoded(columns: Array, ranges: Floats) -> Array:
+    out = np.zeros((*columns.shape, _stride(ranges)), np.float32)
+    _spread(np.ascontiguousarray(columns), ranges.reshape(columns.shape[1], 3), out)
+    return out.reshape(len(columns), -1)
+
+
+@loose_kernel()
+def _spread(columns: Array, ranges: Floats, out: Array) -> None:
+    for b in range(len(columns)):
+        for c in range(len(ranges)):
+            share = (columns[b, c] - ranges[c, 0]) / max(ranges[c, 1] - ranges[c, 0], 1e-30)
+            last = int(ranges[c, 2]) - 1
+            place = last * share if 0 < share < 1 else last if share >= 1 else 0.0
+            knot = min(int(place), last - 1)
+            out[b, c, knot], out[b, c, knot + 1] = 1 - (place - knot), place - knot
+            out[b, c, -1] = 2 * min(max(share, -1.0), 2.0) - 1
+
+
+@loose_kernel()
+def _allow(usage: Floats, least: Floats, most: Floats, candidates: Array, out: Array) -> None:
+    for b in range(len(usage)):
+        for c in range(len(candidates)):
+            able = True
+            for k in range(usage.shape[3]):
+                used = 0.0
+                for i in range(usage.shape[1]):
+                    used += usage[b, i, candidates[c, i], k]
+                able &= least[b, k] <= used <= most[b, k]
+            out[b, c] = able

@@ -1,0 +1,140 @@
+"""WCQL, and the tabular baselines: Q-learning, its double and speedy forms, and the Lagrangian policy."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats, Rng
+from mdpkit.core.criteria import Average
+from mdpkit.core.errors import ModelError, TooLarge
+from mdpkit.core.estimate import Estimate
+from mdpkit.core.memory import gigabytes, usable_bytes
+from mdpkit.coupled.relaxation import total_weight
+from mdpkit.coupled.tables import Tables, find
+from mdpkit.coupled.view import View
+from mdpkit.learn import q_update
+from mdpkit.learn.driver import Round
+from mdpkit.learn.q_update import DOUBLE, MOST_ACTIONS, Rule
+from mdpkit.learn.sources import Source, Step
+
+TURNS, LEAST_ROUNDS = 64, 100  # steps of each path in a round; rounds in a small budget
+LEAST_EXPLORING = 0.1
+AVERAGE_MEMORY, GAIN_STEP = 20.0, 0.01
+
+
+class QTables:
+    fallible = False
+
+    def __init__(self, source: Source, main: int, multipliers: Floats, steps: int | None) -> None:
+        self.source, criterion = source, source.criterion
+        self.shape = source.view.usage.shape[1:]
+        if self.shape[1] > 2**15:
+            raise TooLarge(f"a component has {self.shape[1]:,} actions, and the limit is 32,768.")
+        averaging = isinstance(criterion, Average)
+        memory = AVERAGE_MEMORY if averaging else total_weight(criterion) / 2
+        self.rule = Rule(main, criterion.discount, float(memory), GAIN_STEP * averaging)
+        blend = np.array([0.5, 0.5] if main == DOUBLE else [1.0, 0.0])
+        self.tables, self.gain = Tables.empty(*self.shape[:2], multipliers, blend), np.zeros(1)
+        self.turns = min(TURNS, math.ceil((steps or 10**18) / source.paths / LEAST_ROUNDS))
+
+    def advance(self, now: Round) -> int:
+        source = self.source
+        turns = math.ceil(min(self.turns, now.steps_left / source.paths))
+        for _ in range(turns):
+            exploring = max(1 - now.done, LEAST_EXPLORING)
+            self.learn(source.step(self.tables.scores(source.view)[0], exploring, now.rng), now.rng)
+        return turns * source.paths
+
+    def learn(self, step: Step, rng: Rng) -> None:
+        if (step.after.own % 1).any() or (step.before.own % 1).any():
+            raise ModelError(
+                f"simulator, step {self.source.steps:,}: a table needs states that are whole numbers. "
+                "Round them, or use 'wcdqn'."
+            )
+        done, coins = 0, rng.integers(2, size=len(step.ended))
+        while (
+            done := q_update.update(done, self.tables, self.rule, self.gain, *step, coins)
+        ) < len(coins):
+            if done == q_update.TOO_MANY:
+                raise TooLarge(
+                    f"a state has more than {MOST_ACTIONS:,} feasible joint actions, which is too "
+                    "many for a table. Use the algorithm 'lagrangian'."
+                )
+            self._grow()
+
+    def _grow(self) -> None:
+        tables, (keys, slots, rows) = self.tables, self.tables.filled + 2 * self.shape[0] + 4
+        if (needed := 4 * sum(array.nbytes for array in tables)) > usable_bytes():
+            raise TooLarge(
+                f"the tables have outgrown memory ({gigabytes(needed)}). Use 'wcdqn' or 'dqn'."
+            )
+        changed = {}
+        for names, least in (
+            (("q", "visits", "moves"), slots + 2 * MOST_ACTIONS),
+            (("sub", "sub_visits"), rows),
+        ):
+            for name in names if least > len(getattr(tables, names[0])) else ():
+                old = getattr(tables, name)
+                changed[name] = np.zeros((2 * least, *old.shape[1:]), old.dtype)
+                changed[name][: len(old)] = old
+        if 2 * keys > len(tables.keys):
+            size = 1 << int(3 * keys).bit_length()
+            changed |= {"keys": np.zeros(size, np.uint64), "places": np.zeros((size, 2), np.int64)}
+            q_update.rehash(tables.keys, tables.places, changed["keys"], changed["places"])
+        self.tables = tables._replace(**changed)
+
+    @property
+    def learned(self) -> "LearnedTables":
+        return LearnedTables(self.source, self.tables)
+
+    def policy(self) -> Any:
+        return self.source.policy(Tables(**self.tables.arrays()))
+
+    def measure(self, seconds: float) -> tuple[Estimate, float] | None:
+        return self.source.measure(self.tables, seconds)
+
+    def state(self) -> dict[str, Array]:
+        return self.tables.arrays() | self.source.state() | {"gain": self.gain.copy()}
+
+    def restore(self, state: dict[str, Array]) -> None:
+        self.tables, self.gain = (
+            Tables.of(state, self.shape),
+            state["gain"].astype(float).reshape(1),
+        )
+        self.source.restore(state)
+
+
+class LearnedTables:
+    """The tables by state. A state is a row as the model's policies take it, or an observation."""
+
+    def __init__(self, source: Source, tables: Tables) -> None:
+        self.source, self.tables, self.multipliers = source, tables, tables.multipliers.T
+
+    def q(self, state: Any) -> dict[tuple[int, ...], float]:
+        """The main table's value of each feasible joint action; empty if the state was never met."""
+        first, count = self._place(self.source.view_of(state), -1)
+        moves, values = (
+            self.tables.moves[first : first + count],
+            self.tables.q[first : first + count],
+        )
+        return dict(
+            zip(map(tuple, moves.tolist()), (values @ self.tables.blend).tolist(), strict=True)
+        )
+
+    def component_q(self, state: Any, component: int) -> Floats:
+        """[multipliers, actions]."""
+        return self.tables.sub[self._place(self.source.view_of(state), component)[0]].T
+
+    def budgets(self, state: Any) -> Floats:
+        """B(w) [k]."""
+        priced = self.component_q(state, self.tables.moves.shape[1])[:, 0]
+        return np.asarray(np.linalg.lstsq(self.multipliers, priced)[0], float)
+
+    def bound(self, state: Any, action: Any) -> float:
+        """The learned estimate of the Lagrangian bound on Q."""
+        values = sum(self.component_q(state, i)[:, a] for i, a in enumerate([*action, 0]))
+        return float(np.min(values, initial=np.inf))
+
+    def _place(self, view: View, component: int) -> Array:
+        return np.asarray(self.tables.places[find(self.tables.keys, view, 0, component)[0]])
