@@ -7,6 +7,7 @@ for each joint action. Q is their sum.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,11 +41,14 @@ class Design(NamedTuple):
         chosen = self.candidates.T[:, None, :] == np.arange(width)[:, None]
         return np.asarray(chosen.reshape(-1, len(self.candidates)), np.float32)
 
-    def allowed(self, view: View) -> Array:
+    def allowed(self, view: View, incidence: Array) -> Array:
         """[batch, joint actions]."""
-        out = np.empty((len(view.world), len(self.candidates)), bool)
-        _allow(view.usage, view.least, view.most, self.candidates, out)
-        return out
+        usage = np.minimum(view.usage, 1e200).transpose(0, 3, 1, 2)
+        used = usage.reshape(-1, len(incidence)) @ incidence.astype(np.float64)
+        used = used.reshape(*view.most.shape, -1)
+        return np.asarray(
+            ((view.least[..., None] <= used) & (used <= view.most[..., None])).all(axis=1)
+        )
 
 
 def joint_q(out: Any, remaining: Any, incidence: Any) -> Any:
@@ -74,7 +78,7 @@ class QNetwork:
         left = design.remaining[view.period].astype(np.float32)
         pieces = (slice(start, start + BATCH) for start in range(0, len(left), BATCH))
         q = np.concatenate([self._q(columns[part], left[part]) for part in pieces])
-        q[~design.allowed(view)] = -np.inf
+        q[~design.allowed(view, self.incidence)] = -np.inf
         scores = design.candidates[q.argmax(axis=1), :, None] == np.arange(self.width)
         return scores * 1.0, design.scale[0] * left + design.scale[1] * q.max(axis=1)
 
@@ -96,9 +100,7 @@ class QNetwork:
         inputs = sum(_stride(ranges) * len(ranges) for ranges in design[:2])
         outputs = 1 + shape[0] * shape[1] + len(design.candidates)
         sizes = [inputs, len(layers[0]), len(layers[1]), outputs]
-        if [w.shape for w in layers] != [
-            (m, n + 1) for n, m in zip(sizes, sizes[1:], strict=False)
-        ]:
+        if [w.shape for w in layers] != [(m, n + 1) for n, m in pairwise(sizes)]:
             raise ValueError(f"layers of shapes {[layer.shape for layer in layers]}")
         return cls(design, [(layer[:, :-1], layer[:, -1]) for layer in layers], shape[1])
 
@@ -137,16 +139,3 @@ def _spread(columns: Array, ranges: Floats, out: Array) -> None:
             knot = min(int(place), last - 1)
             out[b, c, knot], out[b, c, knot + 1] = 1 - (place - knot), place - knot
             out[b, c, -1] = 2 * min(max(share, -1.0), 2.0) - 1
-
-
-@loose_kernel()
-def _allow(usage: Floats, least: Floats, most: Floats, candidates: Array, out: Array) -> None:
-    for b in range(len(usage)):
-        for c in range(len(candidates)):
-            able = True
-            for k in range(usage.shape[3]):
-                used = 0.0
-                for i in range(usage.shape[1]):
-                    used += usage[b, i, candidates[c, i], k]
-                able &= least[b, k] <= used <= most[b, k]
-            out[b, c] = able

@@ -5,7 +5,7 @@ and from a component's state to its *row*, with a value for each action and mult
 is one more component, whose single action uses minus the budget: its row holds lambda . B(w).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.threads import loose_kernel
 from mdpkit.coupled.view import View
 
-JOINT = -1  # in place of a component's number
+JOINT = -1  # its place among a state's keys
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -75,23 +75,31 @@ class Tables(NamedTuple):
 
 
 @loose_kernel()
-def find(keys: Array, view: View, b: int, component: int) -> tuple[int, int]:
-    """The place of a state's key, or the empty one where it belongs; and that key."""
-    own, count = view.own, view.own.shape[1]
-    key = (np.uint64(component + 2) * MIXER + np.uint64(view.world[b])) * MIXER + np.uint64(
-        view.period[b]
-    )
-    for i in range(max(component, 0), count if component == JOINT else min(component + 1, count)):
-        for j in range(own.shape[2]):
-            key = (key ^ (key >> np.uint64(29))) * MIXER + np.uint64(np.int64(own[b, i, j]))
-    key = (key ^ (key >> np.uint64(29))) * MIXER
-    # Its lowest bit tells a joint state from a component's, and the next keeps it from being 0.
-    key = (key >> np.uint64(2) << np.uint64(2)) + np.uint64(2 + (component == JOINT))
-    return probe(keys, key), key
+def keys_of(view: View) -> Array:
+    """[batch, components + 2]: a hash of each component's state, the budget's and the joint one."""
+    own, (batch, count, numbers) = view.own, view.own.shape
+    keys = np.empty((batch, count + 2), np.uint64)
+    for b in range(batch):
+        joint = shared = _mixed(_mixed(MIXER, view.world[b]), view.period[b])
+        for i in range(count + 1):
+            key = _mixed(shared, i)
+            for j in range(numbers if i < count else 0):
+                key, joint = _mixed(key, own[b, i, j]), _mixed(joint, own[b, i, j])
+            # The lowest bit tells a joint state from a component's; the next keeps keys from 0.
+            keys[b, i] = (key | np.uint64(3)) - np.uint64(1)
+        keys[b, JOINT] = joint | np.uint64(3)
+    return keys
+
+
+@loose_kernel()
+def _mixed(key: Any, number: float) -> Any:
+    key = (key + np.uint64(np.int64(number))) * MIXER
+    return (key ^ (key >> np.uint64(29))) * MIXER
 
 
 @loose_kernel()
 def probe(keys: Array, key: int) -> int:
+    """The key's place, or the empty one where it belongs."""
     place = np.int64(key >> np.uint64(20)) & (len(keys) - 1)
     while keys[place] != key and keys[place] != 0:
         place = (place + 1) & (len(keys) - 1)
@@ -135,8 +143,9 @@ def _score(tables: Tables, view: View, scores: Floats, values: Floats) -> None:
         np.empty(sub.shape[2]),
         np.empty(sub.shape[2]),
     )
+    wanted = keys_of(view)
     for b in range(len(scores)):
-        place = find(keys, view, b, JOINT)[0]
+        place = probe(keys, wanted[b, JOINT])
         if places[place, 1]:
             slot = best_slot(q, places[place, 0], places[place, 1], one, other)
             values[b] = one * q[slot, 0] + other * q[slot, 1]
@@ -145,7 +154,7 @@ def _score(tables: Tables, view: View, scores: Floats, values: Floats) -> None:
         elif len(total):
             total[:] = 0.0
             for i in range(count + 1):
-                place = find(keys, view, b, i)[0]
+                place = probe(keys, wanted[b, i])
                 rows[i] = 0 if places[place, 1] else places[place, 0]
                 best_of_row(sub, rows[i], usage, b, i, best)
                 for m in range(len(total)):

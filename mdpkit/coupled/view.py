@@ -10,7 +10,7 @@ from mdpkit.core.threads import kernel
 from mdpkit.coupled.knapsack import best_actions
 from mdpkit.coupled.policy import CoupledPolicy
 from mdpkit.coupled.scores import no_action
-from mdpkit.coupled.stack import Stack
+from mdpkit.coupled.stack import Stack, row_of
 
 CELLS = 2_000_000  # of usage in one view
 
@@ -26,10 +26,9 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, stack: Stack, states: Array, timed: bool) -> "View":
-        slots, widths = np.arange(stack.widths.max()), stack.widths[stack.kinds, None]
-        rows = stack.rows(states, np.zeros(1, int))[..., None] + np.minimum(slots, widths - 1)
-        usage, world = stack.usage[rows], states[:, -2].copy()
-        usage[(slots >= widths) | (stack.rewards[rows] == -np.inf)] = np.inf
+        usage = np.empty((len(states), stack.components, stack.widths.max(), len(stack.equal)))
+        _gather(stack, states, usage)
+        world = states[:, -2].copy()
         limits = stack.budget[world], stack.least[world], stack.most[world]
         return cls(states[:, :-2, None] * 1.0, world, states[:, -1] * timed, usage, *limits)
 
@@ -72,6 +71,19 @@ class LearnedPolicy(CoupledPolicy):
 
     def __repr__(self) -> str:
         return f"LearnedPolicy({self.scorer.kind})"
+
+
+@kernel()
+def _gather(stack: Stack, states: Array, usage: Floats) -> None:
+    batch, count, width, size = usage.shape
+    for b in range(batch):
+        for i in range(count):
+            kind = stack.kinds[i]
+            row = row_of(stack, kind, states[b, count], states[b, i])
+            for a in range(width):
+                able = a < stack.widths[kind] and stack.rewards[row + a] > -np.inf
+                for k in range(size):
+                    usage[b, i, a, k] = stack.usage[row + a, k] if able else np.inf
 
 
 @kernel()

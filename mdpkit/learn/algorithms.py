@@ -52,7 +52,7 @@ TABULAR = {
 }
 ESTIMATORS = ("model", "gae", "window", "window-model", "regenerative")
 SETTLING = 0.2  # the most of a budget of time that a network's paths may take to fill up
-TABLE_PATHS, DEEP_PATHS, PILOT_STEPS, MOST_MULTIPLIERS = 250, 16, 1000, 100_000
+TABLE_PATHS, DEEP_PATHS, PILOT_STEPS, MOST_MULTIPLIERS = 500, 32, 1000, 100_000
 Saved = dict[str, Array] | None
 
 

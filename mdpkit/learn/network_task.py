@@ -27,8 +27,14 @@ from mdpkit.simulation import intervals
 PATHS, CRITIC_WIDTH = 250, 64
 LEAK = 0.1  # the part of the slack that the first actor spends on trying the other options
 MONOTONE = 30.0  # the weight of a fall in V as jobs are added, beside a term's
-UNSTABLE = 2.0  # times the least cost so far
-REACH, MARGIN, FORGETTING = 1.1, 4, 0.999  # the radius follows the most jobs that were seen lately
+# The policy has gone unstable if its cost is above its least by this share, and this many errors.
+RISE, RISE_ERRORS = 0.4, 10
+# The radius follows the most jobs that were seen lately. After the first rounds it grows slowly, so
+# that paths which a weak spot sends outwards wait at the edge until the critic has learned of it.
+REACH, MARGIN, FORGETTING, GROWTH, FREE_ROUNDS = 1.1, 4, 0.999, 0.002, 30
+# The entries of `levels`: the most jobs; the unit of costs; the recent cost and its least, in that
+# unit; the unit of the critic; and the rounds so far.
+JOBS, UNIT, RECENT, LEAST, WORTH, ROUNDS = range(6)
 
 
 class NetworkTask:
@@ -59,9 +65,8 @@ class NetworkTask:
         self.states, self.outside = start.states, first_rule(self.real, 1e-6, start.pull)
         held = start.states.sum(axis=1)
         self.scale = np.where(events.free, np.inf, 1 + 2 * held.mean() / events.classes)
-        # The most jobs seen; the cost's unit, its recent mean and its least; the critic's unit.
-        self.levels = np.array([held.max(), start.cost, 1, 1 if start.settled else np.inf, 1.0])
-        self.levels[4] = self._relaxation(held.mean()) / math.sqrt(events.classes)
+        worth = self._relaxation(held.mean()) / math.sqrt(events.classes)
+        self.levels = np.array([held.max(), start.cost, 1, 1 if start.settled else np.inf, worth, 0])
         self.sums = np.zeros((2, PATHS))
 
         inputs, width = FEATURES * events.classes, 32 * math.ceil((events.classes + 1) / 32 + 0.75)
@@ -75,11 +80,11 @@ class NetworkTask:
 
     @property
     def unit(self) -> float:
-        return float(self.levels[1] / self.clock)
+        return float(self.levels[UNIT] / self.clock)
 
     def policy(self) -> PerceptronPolicy:
         first, second, last = self.chooser.matrices()
-        radius = math.ceil(REACH * self.levels[0] + MARGIN)
+        radius = math.ceil(REACH * self.levels[JOBS] + MARGIN)
         layers = Layers.of(self.real, first, second, last, self.scale, radius, *self.outside)
         return PerceptronPolicy(self.real, layers)
 
@@ -101,16 +106,20 @@ class NetworkTask:
         return states, effort[self.slots] * self.real_slots[..., None, None], ticks
 
     def watch(self, states: Array, costs: Floats, ticks: Floats) -> None:
-        levels, events = self.levels, self.events
-        levels[0] = max(FORGETTING * levels[0], (states @ self.layers.counted).max())
+        levels, events, jobs = self.levels, self.events, states @ self.layers.counted
+        levels[ROUNDS] += 1
+        reach = levels[JOBS] + GROWTH * (levels[JOBS] + 10) if levels[ROUNDS] > FREE_ROUNDS else np.inf
+        levels[JOBS] = max(FORGETTING * levels[JOBS], min(jobs.max(), reach))
         self.sums += (costs * ticks).sum(axis=0), ticks.sum(axis=0)
         # The plain costs are watched, since a critic that has gone wrong would hide the drift.
-        plain = events.costs(states.reshape(-1, events.classes)).sum(axis=0)
-        levels[2] += 0.2 * (np.average(plain, weights=ticks.ravel()) / levels[1] - levels[2])
-        levels[3] = min(levels[3], levels[2]) if levels[3] < np.inf else np.inf
-        crowded = (states @ self.layers.counted).mean() > events.classes
-        if levels[2] > UNSTABLE * levels[3] and crowded and not self.decay:
-            before, now = levels[1] * levels[3], levels[1] * levels[2]
+        plain = events.costs(states.reshape(-1, events.classes)).sum(axis=0).reshape(ticks.shape)
+        by_path = intervals.ratios((plain * ticks).sum(axis=0), ticks.sum(axis=0)) / levels[UNIT]
+        levels[RECENT] += 0.2 * (by_path.mean() - levels[RECENT])
+        levels[LEAST] = min(levels[[LEAST, RECENT]]) if levels[LEAST] < np.inf else np.inf
+        rise = np.clip(RISE_ERRORS * by_path.std() / PATHS**0.5 / levels[LEAST], RISE, 1.0)
+        crowded = jobs.mean() > events.classes and not self.decay
+        if crowded and levels[RECENT] > (1 + rise) * levels[LEAST]:
+            before, now = levels[UNIT] * levels[[LEAST, RECENT]]
             raise Setback(f"its policy went unstable: the cost rose from {before:.4g} to {now:.4g}")
 
     def value(self, states: Array) -> Tensor:
@@ -118,7 +127,7 @@ class NetworkTask:
         seen = self._seen(states)
         prices = self.judge(seen)
         worth = (prices[:, 1:] * (seen[:, : self.events.classes] + 0.5)).sum(dim=1)
-        return (worth + 0.2 * prices[:, 0]) * self.levels[4]
+        return (worth + 0.2 * prices[:, 0]) * self.levels[WORTH]
 
     def expectation(self, states: Array) -> Expectation:
         events, size = self.events, len(states)
@@ -126,7 +135,7 @@ class NetworkTask:
         values = self.value(np.concatenate([states, states[origin] + self.jumps[event]]))
         here, chances = values[:size], self.discount * events.rate[event] / self.clock
         changes = (values[size:] - here[self._tensor(origin)]) * self._tensor(chances).to(values)
-        costs = self._tensor(events.costs(states) / self.levels[1]).to(values)
+        costs = self._tensor(events.costs(states) / self.levels[UNIT]).to(values)
         places = self._tensor(events.option[event] * size + origin)
         parts = costs.flatten().index_add(0, places, changes).view(-1, size)
         common = parts[-1] - (1 - self.discount) * here
@@ -165,7 +174,7 @@ class NetworkTask:
     def importance(self, states: Array) -> Floats:
         """The terms grow with the cost, so their relative errors are what is weighed."""
         return np.asarray(
-            (1 + states @ self.events.holding / self.levels[1] / self.levels[2]) ** -2
+            (1 + states @ self.events.holding / self.levels[UNIT] / self.levels[RECENT]) ** -2
         )
 
     def measure(self, seconds: float) -> Estimate | None:
@@ -174,7 +183,7 @@ class NetworkTask:
                 return simulate(self.real, self.policy(), self.decay, Plan(0, None, seconds, 0.01))
             except NotConverged:
                 return None
-        mean, half = intervals.batch_means(intervals.ratios(*self.sums) * self.levels[1])
+        mean, half = intervals.batch_means(intervals.ratios(*self.sums) * self.levels[UNIT])
         self.sums[:] = 0
         return Estimate(mean, mean - half, mean + half, "simulated", "the training paths")
 

@@ -23,7 +23,7 @@ from mdpkit.learn.replay import Batch, Replay
 from mdpkit.learn.sources import Source, Step
 
 BATCH, STEPS_PER_UPDATE, UPDATES_TOGETHER = 32, 4, 8
-WIDTH, SUB_WIDTH, DRAWN = 128, 64, 8  # the last is the multipliers that each transition teaches
+WIDTH, SUB_WIDTH, DRAWN = 128, 40, 8  # the last is the multipliers that are drawn for a batch
 STEP, SYNC, LEAST_EXPLORING, EXPLORING_ENDS = 1e-3, 96, 0.05, 0.3
 TURNS, FIRST_STEPS = 8, 512  # in a round; and before the first update
 
@@ -140,9 +140,11 @@ class Dqn:
                 own, target[rows], upper if upper is None else upper[rows], self.penalty
             )
             if upper is not None:
-                values = self.online[1](seen, prices)
-                values = values.gather(3, taken[:, :, rows].expand(len(prices), -1, -1, -1))
-                loss = loss + (values[..., 0] - targets[..., rows]).square().mean()
+                # Updates take turns with the two halves of the multipliers.
+                half = slice(start // BATCH % 2 % len(prices), None, 2)
+                values = self.online[1](seen, prices[half])
+                values = values.gather(3, taken[:, :, rows].expand(len(values), -1, -1, -1))
+                loss = loss + (values[..., 0] - targets[half, :, rows]).square().mean()
             self.descent.step(loss, size)
             self.counts[0] += 1
         if isinstance(self.source.criterion, Average):

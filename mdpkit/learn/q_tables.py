@@ -11,11 +11,11 @@ from mdpkit.core.errors import ModelError, TooLarge
 from mdpkit.core.estimate import Estimate
 from mdpkit.core.memory import gigabytes, usable_bytes
 from mdpkit.coupled.relaxation import total_weight
-from mdpkit.coupled.tables import Tables, find
+from mdpkit.coupled.tables import Tables, keys_of, probe
 from mdpkit.coupled.view import View
 from mdpkit.learn import q_update
 from mdpkit.learn.driver import Round
-from mdpkit.learn.q_update import DOUBLE, MOST_ACTIONS, Rule
+from mdpkit.learn.q_update import DOUBLE, MOST_ACTIONS, SPEEDY, Rule
 from mdpkit.learn.sources import Source, Step
 
 TURNS, LEAST_ROUNDS = 64, 100  # steps of each path in a round; rounds in a small budget
@@ -33,6 +33,7 @@ class QTables:
             raise TooLarge(f"a component has {self.shape[1]:,} actions, and the limit is 32,768.")
         averaging = isinstance(criterion, Average)
         memory = AVERAGE_MEMORY if averaging else total_weight(criterion) / 2
+        memory *= main != SPEEDY  # its momentum does that job, and is unstable with longer steps
         self.rule = Rule(main, criterion.discount, float(memory), GAIN_STEP * averaging)
         blend = np.array([0.5, 0.5] if main == DOUBLE else [1.0, 0.0])
         self.tables, self.gain = Tables.empty(*self.shape[:2], multipliers, blend), np.zeros(1)
@@ -137,4 +138,4 @@ class LearnedTables:
         return float(np.min(values, initial=np.inf))
 
     def _place(self, view: View, component: int) -> Array:
-        return np.asarray(self.tables.places[find(self.tables.keys, view, 0, component)[0]])
+        return np.asarray(self.tables.places[probe(self.tables.keys, keys_of(view)[0, component])])

@@ -12,7 +12,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.threads import loose_kernel
-from mdpkit.coupled.tables import JOINT, Tables, best_of_row, best_slot, find, probe
+from mdpkit.coupled.tables import JOINT, Tables, best_of_row, best_slot, keys_of, probe
 from mdpkit.coupled.view import View, list_feasible
 
 NO_MAIN, PLAIN, DOUBLE, SPEEDY = range(4)
@@ -33,45 +33,45 @@ def update(
     rewards: Floats, after: View, ended: Array, coins: Array,
 ) -> int:  # fmt: skip
     """Learn from the transitions from `first` on. Returns where the room ran out, or TOO_MANY."""
-    count, q, sub, filled = actions.shape[1], tables.q, tables.sub, tables.filled
+    keys, places, q, visits, moves, sub, sub_visits, prices, filled, _ = tables
+    count, wanted = actions.shape[1], (keys_of(before), keys_of(after))
     rows, spare = np.zeros((2, count + 1), np.int64), np.empty(sub.shape[2])
     for b in range(first, len(actions)):
-        keys, slots = (
-            filled[0] + 2 * count + 4,
-            filled[1] + 2 * MOST_ACTIONS * (rule.main != NO_MAIN),
-        )
-        if 2 * keys > len(tables.keys) or slots > len(q) or filled[2] + 2 * count + 2 > len(sub):
+        slots = filled[1] + 2 * MOST_ACTIONS * (rule.main != NO_MAIN)
+        if 2 * (filled[0] + 2 * count + 4) > len(keys) or slots > len(q):
+            return b
+        if filled[2] + 2 * count + 2 > len(sub):
             return b
         later, total = 0.0 if ended[b] else rule.discount, 0.0
         for i in range(count + 1 if len(spare) else 0):
-            rows[0, i], rows[1, i] = (
-                _row(tables, before, b, i),
-                0 if ended[b] else _row(tables, after, b, i),
-            )
-            row, a = rows[0, i], actions[b, i] if i < count else 0
+            row = rows[0, i] = _row(keys, places, filled, wanted[0][b, i])
+            rows[1, i] = 0 if ended[b] else _row(keys, places, filled, wanted[1][b, i])
             best_of_row(sub, rows[1, i], after.usage, b, i, spare)
-            reward = rewards[b, i] if i < count else 0.0
+            a, reward = (actions[b, i], rewards[b, i]) if i < count else (0, 0.0)
             for m in range(len(spare)):
                 spare[m] = reward + later * spare[m]
-            for k in range(len(tables.multipliers)):
+            for k in range(len(prices)):
                 used = before.usage[b, i, a, k] if i < count else -before.budget[b, k]
                 for m in range(len(spare)):
-                    spare[m] -= used * tables.multipliers[k, m]
-            tables.sub_visits[row, a] += 1
-            size = (rule.memory + 1) / (rule.memory + tables.sub_visits[row, a])
+                    spare[m] -= used * prices[k, m]
+            sub_visits[row, a] += 1
+            size = (rule.memory + 1) / (rule.memory + sub_visits[row, a])
             for m in range(len(spare)):
                 sub[row, a, m] += size * (spare[m] - sub[row, a, m])
         if rule.main == NO_MAIN:
             continue
-        here, many = _slots(tables, before, b, rows[0], spare)
-        there, more = (here, many) if ended[b] else _slots(tables, after, b, rows[1], spare)
-        if many < 0 or more < 0:
+        now = probe(keys, wanted[0][b, JOINT])
+        if not (keys[now] or _enter(tables, before, b, now, wanted[0][b, JOINT], rows[0], spare)):
             return TOO_MANY
+        then = now if ended[b] else probe(keys, wanted[1][b, JOINT])
+        if not (keys[then] or _enter(tables, after, b, then, wanted[1][b, JOINT], rows[1], spare)):
+            return TOO_MANY
+        here, many, there, more = places[now, 0], places[now, 1], places[then, 0], places[then, 1]
         slot = -1
         for s in range(here, here + many):
             same = True
             for i in range(count):
-                same &= tables.moves[s, i] == actions[b, i]
+                same &= moves[s, i] == actions[b, i]
             slot = s if same else slot
         if slot < 0:  # the usages of this state have changed since it was first met
             continue
@@ -80,8 +80,8 @@ def update(
         own = coins[b] if rule.main == DOUBLE else 0
         best = best_slot(q, there, more, 1.0 - own, 1.0 * own)
         target = total - gain[0] + later * q[best, 1 - own if rule.main == DOUBLE else 0]
-        tables.visits[slot, own] += 1
-        size, old = (rule.memory + 1) / (rule.memory + tables.visits[slot, own]), q[slot, own]
+        visits[slot, own] += 1
+        size, old = (rule.memory + 1) / (rule.memory + visits[slot, own]), q[slot, own]
         q[slot, own] += size * (target - old)
         gain[0] += rule.gain_step * size * (target - old)
         if rule.main == SPEEDY:
@@ -90,54 +90,54 @@ def update(
                 old + size * (earlier - old) + (1 - size) * (target - earlier),
                 old,
             )
-        for s in range(here, here + many if len(spare) else 0):
-            q[s, 0] = min(q[s, 0], _bound(sub, rows[0], tables.moves, s, spare))
+        _project(q, sub, rows[0], moves, here, many, spare)
     return len(actions)
 
 
 @loose_kernel()
-def _row(tables: Tables, view: View, b: int, component: int) -> int:
-    place, key = find(tables.keys, view, b, component)
-    if not tables.keys[place]:
-        tables.keys[place], tables.places[place, 0] = key, tables.filled[2]
-        tables.filled[0], tables.filled[2] = tables.filled[0] + 1, tables.filled[2] + 1
-    return tables.places[place, 0]
+def _row(keys: Array, places: Array, filled: Array, key: int) -> int:
+    place = probe(keys, key)
+    if not keys[place]:
+        keys[place], places[place, 0] = key, filled[2]
+        filled[0], filled[2] = filled[0] + 1, filled[2] + 1
+    return places[place, 0]
 
 
 @loose_kernel()
-def _slots(tables: Tables, view: View, b: int, rows: Array, spare: Floats) -> tuple[int, int]:
-    place, key = find(tables.keys, view, b, JOINT)
-    if not tables.keys[place]:
-        first = tables.filled[1]
-        room = tables.moves[first : first + MOST_ACTIONS]
-        count = list_feasible(view.usage[b], view.least[b], view.most[b], room)
-        if count <= 0:
-            return 0, count
-        for s in range(first, first + count if len(spare) else 0):
-            bound = _bound(tables.sub, rows, tables.moves, s, spare)
-            tables.q[s, 0] = bound if bound < np.inf else 0.0
+def _enter(
+    tables: Tables, view: View, b: int, place: int, key: int, rows: Array, spare: Floats
+) -> bool:
+    """Give a new state its slots. One with no feasible action is left for the next choice to report."""
+    first, q = tables.filled[1], tables.q
+    room = tables.moves[first : first + MOST_ACTIONS]
+    count = list_feasible(view.usage[b], view.least[b], view.most[b], room)
+    if count > 0:
+        q[first : first + count, 0] = np.inf
+        _project(q, tables.sub, rows, tables.moves, first, count, spare)
+        for s in range(first, first + count):
+            q[s, 0] = q[s, 0] if q[s, 0] < np.inf else 0.0
         tables.keys[place], tables.places[place, 0], tables.places[place, 1] = key, first, count
         tables.filled[0], tables.filled[1] = tables.filled[0] + 1, first + count
-    return tables.places[place, 0], tables.places[place, 1]
+    return count >= 0
 
 
 @loose_kernel()
-def _bound(sub: Floats, rows: Array, moves: Array, slot: int, sums: Floats) -> float:
-    last = rows[-1]
-    for m in range(len(sums)):
-        sums[m] = sub[last, 0, m]
-    for i in range(len(rows) - 1):
-        row, a = rows[i], moves[slot, i]
+def _project(
+    q: Floats, sub: Floats, rows: Array, moves: Array, first: int, count: int, sums: Floats
+) -> None:
+    for slot in range(first, first + count if len(sums) else 0):
+        last, value, lower = rows[-1], q[slot, 0], False
         for m in range(len(sums)):
-            sums[m] += sub[row, a, m]
-    # Four minima at once, since each comparison waits for the one before it.
-    one = two = three = four = np.inf
-    for m in range(0, len(sums) - 3, 4):
-        one, two = min(one, sums[m]), min(two, sums[m + 1])
-        three, four = min(three, sums[m + 2]), min(four, sums[m + 3])
-    for m in range(len(sums) // 4 * 4, len(sums)):
-        one = min(one, sums[m])
-    return min(min(one, two), min(three, four))
+            sums[m] = sub[last, 0, m]
+        for i in range(len(rows) - 1):
+            row, a = rows[i], moves[slot, i]
+            for m in range(len(sums)):
+                sums[m] += sub[row, a, m]
+        for m in range(len(sums)):  # unlike a minimum, this runs in vector registers
+            lower |= sums[m] < value
+        for m in range(len(sums) if lower else 0):
+            value = sums[m] if sums[m] < value else value
+        q[slot, 0] = value
 
 
 @loose_kernel()

@@ -36,7 +36,7 @@ class Replay:
             ("able", bool, (count, width)), ("ended", bool),
         ])  # fmt: skip
         self.rows = np.zeros(min(CAPACITY, max(MOST_BYTES // record.itemsize, 2048)), record)
-        self.added = 0
+        self.added, self.incidence = 0, design.incidence(width)
 
     @property
     def size(self) -> int:
@@ -44,7 +44,7 @@ class Replay:
 
     def add(self, step: Step) -> None:
         """A transition is left out if it turns on a joint action that the design did not foresee."""
-        design, allowed = self.design, self.design.allowed(step.after)
+        design, allowed = self.design, self.design.allowed(step.after, self.incidence)
         joint = np.array([self.numbers.get(row.tobytes(), -1) for row in step.actions])
         kept = (joint >= 0) & (allowed.any(axis=1) | step.ended)
         batch = Batch(

@@ -21,7 +21,7 @@ from mdpkit.coupled.problem import WeaklyCoupled
 from mdpkit.coupled.view import LearnedPolicy, Scorer, View
 from mdpkit.tabular.model import TabularModel
 
-EXACT_STATES = 1_000_000  # in all periods, up to which a learning curve is exact
+EXACT_STATES = 200_000  # in all periods, up to which a learning curve is exact
 LONGEST_EPISODE = 1000  # on average, where nothing else would end one
 
 

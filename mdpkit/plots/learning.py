@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mdpkit.core.bound import BoundSettings
 from mdpkit.core.errors import ModelError
+from mdpkit.core.protocols import Model
+from mdpkit.coupled.problem import WeaklyCoupled
 from mdpkit.learn.run import Run
 from mdpkit.plots.canvas import COLOURS, new_figure, plain
 from mdpkit.verification.verify import WIDE, find_optimum
@@ -27,20 +30,29 @@ def learning_curve(
     if against not in ("steps", "seconds") or not named:
         raise ModelError(f"give at least one run, against 'steps' or 'seconds', not {against!r}.")
     first = next(iter(named.values()))
+    if not isinstance(first.model, Model):
+        raise ModelError("runs: one on your own simulator has no curve, and no known optimum.")
     best = find_optimum(first.model, first.criterion, SECONDS, optimum)
-    figure = new_figure(6.4, 3.8)
-    axes = figure.subplots()
+    errors = any(np.isfinite(point.error) for run in named.values() for point in run.curve)
+    figure = new_figure(6.4 + 4 * errors, 3.8)
+    axes, *beside = figure.subplots(1, 1 + errors, squeeze=False)[0]
     for number, (name, run) in enumerate(named.items()):
-        at, value, lower, upper = (
+        at, value, lower, upper, error = (
             np.array([getattr(point, key) for point in run.curve])
-            for key in (against, "value", "lower", "upper")
+            for key in (against, "value", "lower", "upper", "error")
         )
         colour = COLOURS[number % len(COLOURS)]
         axes.plot(at, value, ".-", color=colour, label=plain(name))
         axes.fill_between(at, lower, upper, color=colour, alpha=0.2, linewidth=0)
+        for panel in beside:
+            panel.semilogy(at, error, ".-", color=colour)
+            panel.set(xlabel=against, ylabel="relative error of the learned values")
     sharp = best.upper - best.lower <= WIDE * abs(best.value)
     label = "proved optimum" if sharp else "proved bound on the optimum"
     axes.axhline(best.value, color="black", linestyle="--", linewidth=1, label=label)
+    if sharp and isinstance(first.model, WeaklyCoupled):
+        bound = first.model.bound(first.criterion, BoundSettings(seconds=SECONDS)).value
+        axes.axhline(bound, color="grey", linestyle=":", linewidth=1, label="Lagrangian bound")
     axes.set(xlabel=against, ylabel=f"the policy's {first.criterion} value")
     axes.legend()
     return figure
