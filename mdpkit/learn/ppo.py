@@ -24,6 +24,7 @@ CLIP = 0.2
 LOOKS = 16  # states of a path that the critic sees in a round
 LEAST_ROUNDS = 400  # a small budget of steps is cut into at least this many
 CRITIC_LEAD = 30  # rounds before the actor starts, and as many again until it has full steps
+FULL_ROUNDS = 200  # after which the steps shrink, however long the budget
 ACTOR_BATCH = 2000
 BARRIER = 0.03  # the share of the cost that is spent at first on keeping every option alive
 # For the estimators that sample their actions.
@@ -61,6 +62,7 @@ class Ppo:
     def advance(self, now: Round) -> int:
         task, ticks = self.task, math.ceil(min(self.ticks, now.steps_left / self.paths))
         size = now.caution**0.5 * min(1, 2 * (1 - now.done), (now.number + 1) / 10)
+        size *= _settling(now)
         lead = (
             max(
                 now.number / (CRITIC_LEAD if self.estimator == "model" else SAMPLED_LEAD),
@@ -136,7 +138,7 @@ class Ppo:
         with torch.no_grad():
             moved = task.effort(states[part], task.log_chances(states[part])) - old[..., part]
         drift = float(moved.abs().sum(dim=1).mean()) / 2
-        self.pace *= np.clip(now.caution * task.tuning.drift / (drift or 1e-9), 0.5, 1.1)
+        self.pace *= np.clip(now.caution * _settling(now) * task.tuning.drift / (drift or 1e-9), 0.5, 1.1)
         self.pace.clip(max=1, out=self.pace)
 
     def _sampled(self, ticks: int, critic_size: float, actor_size: float, rng: Rng) -> None:
@@ -221,6 +223,11 @@ class Ppo:
 
     def restore(self, state: dict[str, Array]) -> None:
         neural.restore(self.task.parts() | {"gain": self.gain, "pace": self.pace}, state)
+
+
+def _settling(now: Round) -> float:
+    """Under long steps the networks wander in the states that a good policy seldom visits."""
+    return float(min(1, FULL_ROUNDS / (now.number + 1)) ** 0.5)
 
 
 def _pull(values: Tensor, errors: Floats) -> Tensor:

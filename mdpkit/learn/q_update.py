@@ -86,10 +86,9 @@ def update(
         gain[0] += rule.gain_step * size * (target - old)
         if rule.main == SPEEDY:
             earlier = total - gain[0] + later * q[best_slot(q, there, more, 0.0, 1.0), 1]
-            q[slot, 0], q[slot, 1] = (
-                old + size * (earlier - old) + (1 - size) * (target - earlier),
-                old,
-            )
+            # A next state that is updated less often must not pass on the same change many times.
+            change = (target - earlier) * min(visits[best, 0] / visits[slot, 0], 1.0)
+            q[slot, 0], q[slot, 1] = old + size * (target - change - old) + (1 - size) * change, old
         _project(q, sub, rows[0], moves, here, many, spare)
     return len(actions)
 
