@@ -19,7 +19,7 @@ from mdpkit.api import (
     whittle_indices,
 )
 from mdpkit.core.bound import Bound
-from mdpkit.core.criteria import Average, Discounted, Horizon
+from mdpkit.core.criteria import Average, Discounted, Horizon, Total
 from mdpkit.core.errors import (
     Interrupted,
     MDPKitError,
@@ -70,6 +70,7 @@ __all__ = [
     "Simulator",
     "Solution",
     "TooLarge",
+    "Total",
     "WeaklyCoupled",
     "bound",
     "compare",

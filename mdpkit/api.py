@@ -27,6 +27,7 @@ from mdpkit.queueing.network import Network
 from mdpkit.storage.archive import is_archive
 from mdpkit.storage.atomic import PathLike
 from mdpkit.storage.policies import read_policy, write_policy
+from mdpkit.tabular.model import TabularModel
 from mdpkit.verification import verify as verifier
 from mdpkit.verification.report import Comparison, Report
 
@@ -64,25 +65,27 @@ def solve(
     gigabytes: float | None = None,
     max_iterations: int | None = None,
     progress: Callable[[Progress], None] | None = None,
+    limits: Sequence[tuple[Any, float]] | None = None,
 ) -> Solution:
     """The optimal value inside a proved bracket, and a policy that achieves it.
 
-    criterion: `Average()`, `Discounted(d)` or `Horizon(periods)`. By default it is the model's
-        own, or else the average.
+    criterion: `Average()`, `Discounted(d)`, `Total()` or `Horizon(periods)`. By default it is
+        the model's own, or else the average.
     cap: for a network, the most jobs in a class: one number, one for each class, or a `Cap`.
         Without it, the bracket is on the network itself, with its unlimited queues.
     tol: the bracket's relative width: by default 1e-6 in every state of a finite model,
         and 1e-4 at the start of an uncapped network.
-    method: "auto", "value-iteration", "modified-policy-iteration" or "policy-iteration".
+    method: "auto", "value-iteration", "modified-policy-iteration", "policy-iteration" or "lp".
     seconds, gigabytes, max_iterations: budgets. An uncapped network has 600 seconds and half
         of the free memory by default.
     progress: called with each `Progress`.
+    limits: on an MDP, pairs (costs, most) that bound further costs under the same criterion.
 
     Raises `NotConverged`, which carries the best bracket so far, if it misses the tolerance.
     """
-    settings = Settings(tol, method, seconds, gigabytes, max_iterations, progress)
+    settings = Settings(tol, method, seconds, gigabytes, max_iterations, progress, limits)
     model = _model(model)
-    whole = model if cap is None else None
+    whole = model if cap is None and limits is None else None
     try:
         return replace(model.solve(_criterion(model, criterion), settings, cap), model=whole)
     except (NotConverged, Interrupted) as error:
@@ -274,11 +277,9 @@ def load_policy(model: ModelLike | Simulator, path: PathLike) -> Any:
 
 def _model(model: ModelLike) -> Model:
     if isinstance(model, MDP):
-        from mdpkit.tabular.model import TabularModel
-
         return TabularModel(model)
     if isinstance(model, str | os.PathLike):
-        return load(model)
+        return _model(load(model))
     if not isinstance(model, Model):
         raise ModelError(f"model: a {type(model).__name__} is not a model, a path or a name.")
     return model

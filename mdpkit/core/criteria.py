@@ -1,4 +1,4 @@
-"""What is optimized: the long-run average, a discounted sum, or a sum over some periods."""
+"""What is optimized: the long-run average, or a sum that is discounted, total or finite."""
 
 from dataclasses import dataclass
 from numbers import Real
@@ -34,12 +34,22 @@ class Discounted:
         if self.discount >= 1:
             raise ModelError(
                 f"discount: {self.discount} must be below 1. With no discounting, ask for the "
-                "long-run average: Average(), or leave out --discount."
+                "long-run average, the total or a finite horizon: Average(), Total(), Horizon(T)."
             )
         object.__setattr__(self, "discount", float(self.discount))
 
     def __str__(self) -> str:
         return f"discounted ({self.discount})"
+
+
+@dataclass(frozen=True)
+class Total:
+    """The expected sum over all steps, which may be infinite."""
+
+    discount: ClassVar[float] = 1.0
+
+    def __str__(self) -> str:
+        return "total"
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +82,7 @@ class Horizon:
         return f"Horizon({self.periods}, discount={self.discount}{terminal})"
 
 
-Criterion = Average | Discounted | Horizon
+Criterion = Average | Discounted | Total | Horizon
 
 
 def periods_of(criterion: Criterion) -> int:
@@ -83,3 +93,13 @@ def periods_of(criterion: Criterion) -> int:
 def refuse_horizon(criterion: Criterion, what: str) -> None:
     if isinstance(criterion, Horizon):
         raise ModelError(f"criterion: {what} takes Average() or Discounted(d), not a horizon.")
+
+
+def refuse_total(criterion: Criterion, what: str) -> None:
+    if isinstance(criterion, Total):
+        raise ModelError(f"criterion: {what} does not take Total(). Give a discount near 1.")
+
+
+def refuse_ending(criterion: Criterion, what: str) -> None:
+    refuse_horizon(criterion, what)
+    refuse_total(criterion, what)

@@ -1,23 +1,27 @@
 """A finite MDP: one sparse row for each feasible pair of a state and an action."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.errors import ModelError
+from mdpkit.core.criteria import Average, Criterion
+from mdpkit.core.errors import ModelError, suggest
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+END = "(end)"  # the action of a terminal state, and the state after an episode
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MDP:
-    """Build one with `from_pairs`. Rows are sorted by state, and then by action.
+    """Build one with a `from_` method. Rows are sorted by state, and then by action.
 
     State s owns rows offsets[s] to offsets[s + 1] of `transitions`, `payoffs` and `actions`.
     """
@@ -31,6 +35,10 @@ class MDP:
     state_names: Sequence[Any] | Array | None = None
     action_names: Sequence[Any] | None = None
     clock: float | None = None  # steps per unit of time, if it was uniformized
+    durations: Floats | None = None  # [pairs]: how long each step takes on average
+    exponential: bool = False  # whether those times are exponential, with payoffs spread over them
+    criterion: Criterion = field(default_factory=Average)  # for when a verb is given none
+    name: str = "MDP"
 
     @classmethod
     def from_pairs(
@@ -44,6 +52,7 @@ class MDP:
         start: Any = None,
         state_names: Sequence[Any] | None = None,
         action_names: Sequence[Any] | None = None,
+        durations: Any = None,
     ) -> "MDP":
         """Row k says what taking actions[k] in states[k] costs (or earns), and where it leads.
 
@@ -51,15 +60,64 @@ class MDP:
         any order. States and actions are numbers from 0, or names: `state_names` then gives
         the order of the columns. An infinitely bad payoff marks a pair as infeasible.
         `start` is a state or a distribution, and by default the first state.
+        With `durations`, step k takes that long after its payoff, and criteria count time.
         """
         from mdpkit.core.pairs import checked_pairs
 
-        if (costs is None) == (rewards is None):
-            raise ModelError("give either costs= (to minimize) or rewards= (to maximize).")
-        maximize = costs is None
-        payoffs = rewards if maximize else costs
+        payoffs, word = _payoffs(costs, rewards)
         names = (state_names, action_names)
-        return cls(*checked_pairs(states, actions, transitions, payoffs, maximize, start, *names))
+        return cls(
+            *checked_pairs(
+                states, actions, transitions, payoffs, word == "rewards", start, *names, durations
+            )
+        )
+
+    @classmethod
+    def from_arrays(
+        cls, transitions: Any, rewards: Any = None, *, costs: Any = None, layout: str | None = None,
+        **more: Any,
+    ) -> "MDP":  # fmt: skip
+        """From an array (A, S, S), (S, A, S) or (S, S, A), or a sparse matrix for each action.
+
+        Payoffs are by state, by state and action, or by transition in the same layout.
+        layout: "ASS", "SAS" or "SSA", needed if there are as many states as actions.
+        more: `start`, `state_names` and `action_names`, as in `from_pairs`.
+        """
+        from mdpkit.core import builders
+
+        return builders.from_arrays(transitions, *_payoffs(costs, rewards), layout, more)
+
+    @classmethod
+    def from_function(
+        cls, outcomes: Callable[[Any, Any], Iterable[Any]], actions: Any, start: Any, *,
+        maximize: bool, limit: int = 5_000_000,
+    ) -> "MDP":  # fmt: skip
+        """Explore from `start`: a hashable state, or a dict of their chances.
+
+        outcomes(state, action) gives triples (probability, next state, payoff).
+        actions: a list, or a function of the state. A state with none is terminal.
+        limit: the most states.
+        """
+        from mdpkit.core import builders
+
+        return builders.from_function(outcomes, actions, start, maximize, limit)
+
+    @classmethod
+    def from_gymnasium(cls, env: Any) -> "MDP":
+        """From an environment's table P. A step that ends the episode leads to one more state."""
+        from mdpkit.core import builders
+
+        return builders.from_gymnasium(env)
+
+    @classmethod
+    def from_rates(
+        cls, states: Any, actions: Any, rates: Any, *, costs: Any = None, rewards: Any = None,
+        **more: Any,
+    ) -> "MDP":  # fmt: skip
+        """In continuous time: like `from_pairs`, with rates, and payoffs per unit of time."""
+        from mdpkit.core import builders
+
+        return builders.from_rates(states, actions, rates, *_payoffs(costs, rewards), more)
 
     @property
     def n_states(self) -> int:
@@ -69,7 +127,7 @@ class MDP:
     def n_actions(self) -> int:
         return len(self.action_names) if self.action_names else int(self.actions.max()) + 1
 
-    @property
+    @cached_property
     def states(self) -> Array:
         """Each row's state."""
         return np.repeat(np.arange(self.n_states), np.diff(self.offsets))
@@ -82,6 +140,58 @@ class MDP:
     def rewards(self) -> Floats:
         return self.payoffs if self.maximize else -self.payoffs
 
+    @cached_property
+    def support(self) -> tuple[Array, Floats]:
+        """The states that it can start in, and their chances."""
+        return (states := np.flatnonzero(self.start)), self.start[states]
+
+    @cached_property
+    def _numbers(self) -> dict[Any, int]:
+        rows = isinstance(self.state_names, np.ndarray)
+        return {tuple(name) if rows else name: k for k, name in enumerate(self.names())}
+
+    def number(self, state: Any) -> int:
+        """A state's number, from its name."""
+        key = tuple(state) if isinstance(state, list | np.ndarray) else state
+        known = self.names() if self.state_names is None else self._numbers
+        if key not in known:
+            raise ModelError(f"state {state!r} is unknown. {suggest(state, islice(known, 1000))}")
+        return int(key) if self.state_names is None else self._numbers[key]
+
+    def table(self, amounts: Floats, otherwise: float) -> Floats:
+        """Amounts by row, as [states, actions]."""
+        table = np.full((self.n_states, self.n_actions), otherwise)
+        table[self.states, self.actions] = amounts
+        return table
+
+    def paying(self, costs: Floats) -> "MDP":
+        """The same moves, with these costs by row."""
+        return replace(self, payoffs=costs, maximize=False)
+
+    def restricted(self, rows: Array, costs: Floats) -> "MDP":
+        """With only the rows of this mask, and these costs by row."""
+        offsets = np.append(0, rows.cumsum())[self.offsets]
+        return MDP(
+            self.transitions[rows], costs[rows], False, offsets, self.actions[rows], self.start
+        )
+
+    def mixed(self, weights: Floats) -> "tuple[MDP, int]":
+        """The chain of a policy with these chances by row, and the roundings in each of its numbers."""
+        from scipy.sparse import csr_array
+
+        rows, size = np.arange(len(weights), dtype=np.int32), self.n_states
+        mixer = csr_array((weights.copy(), rows, self.offsets.astype(np.int32)), (size, len(rows)))
+        mixer.eliminate_zeros()
+        terms = 2 * int(np.diff(mixer.indptr).max()) + int(np.diff(self.transitions.indptr).max())
+        changed: Any = {
+            "offsets": np.arange(size + 1),
+            "actions": np.zeros(size, int),
+            "action_names": None,
+        }
+        return replace(
+            self, transitions=mixer @ self.transitions, payoffs=mixer @ self.payoffs, **changed
+        ), terms
+
     def names(self) -> Any:
         """The states' names, or else their numbers."""
         return range(self.n_states) if self.state_names is None else self.state_names
@@ -91,7 +201,8 @@ class MDP:
         digest, matrix = hashlib.sha256(b"mdp"), self.transitions
         for part in (self.offsets, self.actions, matrix.indptr, matrix.indices):
             digest.update(part.astype("<i8").tobytes())
-        for part in (matrix.data, self.costs + 0.0):
+        timing = () if self.durations is None else (self.durations, np.array(self.exponential))
+        for part in (matrix.data, self.costs + 0.0, *timing):
             digest.update(part.astype("<f8").tobytes())
         return digest.hexdigest()
 
@@ -100,6 +211,12 @@ class MDP:
             f"MDP({self.n_states:,} states, {len(self.actions):,} pairs, "
             f"{self.transitions.nnz:,} transitions, {'rewards' if self.maximize else 'costs'})"
         )
+
+
+def _payoffs(costs: Any, rewards: Any) -> tuple[Any, str]:
+    if (costs is None) == (rewards is None):
+        raise ModelError("give either costs= (to minimize) or rewards= (to maximize).")
+    return (rewards, "rewards") if costs is None else (costs, "costs")
 
 
 def name_of(names: Sequence[Any] | Array | None, number: int) -> str:

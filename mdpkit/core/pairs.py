@@ -19,10 +19,10 @@ Names = Sequence[Any] | None
 
 def checked_pairs(
     states: Any, actions: Any, transitions: Any, payoffs: Any, maximize: bool, start: Any,
-    state_names: Names, action_names: Names,
-) -> tuple[csr_array, Floats, bool, Array, Array, Floats, Names, Names]:  # fmt: skip
+    state_names: Names, action_names: Names, durations: Any,
+) -> tuple[Any, ...]:  # fmt: skip
     """The fields of an `MDP`."""
-    matrix = _sparse(transitions)
+    matrix = sparse_rows(transitions)
     pairs, size = matrix.shape
     word = "reward" if maximize else "cost"
     payoffs = floats(payoffs, f"{word}s")
@@ -37,7 +37,9 @@ def checked_pairs(
         action_names = tuple(dict.fromkeys(_listed(actions)))
     states = numbered(states, state_names, size, "state")
     actions = numbered(actions, action_names, len(action_names or ()) or MAX_INDEX, "action")
-    for name, column in (("states", states), ("actions", actions), (f"{word}s", payoffs)):
+    times = np.ones(pairs) if durations is None else floats(durations, "durations")
+    columns = {"states": states, "actions": actions, f"{word}s": payoffs, "durations": times}
+    for name, column in columns.items():
         if column.shape != (pairs,):
             raise ModelError(
                 f"{name}: shape {column.shape}, but transitions has {pairs} rows. "
@@ -57,6 +59,9 @@ def checked_pairs(
         )
     order = _sorted_rows(states, actions, place)
     order = order[payoffs[order] != infeasible]
+    if (bad := ~((times > 0) & (times < np.inf))[order]).any():
+        row = order[bad.argmax()]
+        raise ModelError(f"{place(row)}: the duration is {times[row]}. Give a positive time.")
     counts = np.bincount(states[order], minlength=size)
     if not counts.all():
         raise ModelError(
@@ -75,6 +80,8 @@ def checked_pairs(
         start,
         state_names,
         action_names,
+        None,
+        None if durations is None else times[order],
     )
 
 
@@ -119,7 +126,7 @@ def _unique(names: Names, what: str) -> Names:
     return names
 
 
-def _sparse(transitions: Any) -> csr_array:
+def sparse_rows(transitions: Any) -> csr_array:
     if not issparse(transitions):
         transitions = floats(transitions, "transitions")
     if transitions.ndim != 2 or 0 in transitions.shape:

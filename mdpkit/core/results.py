@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.core.arrays import Floats
+from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.criteria import Average, Criterion
+from mdpkit.core.errors import ModelError
+from mdpkit.core.mdp import MDP
 
 
 class Progress(NamedTuple):
@@ -23,12 +25,26 @@ class Progress(NamedTuple):
     states: int
 
 
-class Details(Protocol):
+class Details:
     """The parts of a result that cost time or memory, and so wait until they are asked for."""
 
-    def stationary(self) -> Floats: ...
+    def state_names(self) -> Any:
+        raise NotImplementedError
 
-    def state_names(self) -> Any: ...
+    def stationary(self) -> Floats:
+        raise ModelError("stationary: there is none under a horizon, or without the joint matrix.")
+
+    def bias(self, solution: "Solution") -> Floats:
+        return solution.relative_values - float(solution.stationary @ solution.relative_values)
+
+    def model(self) -> MDP:
+        raise ModelError("this needs the result of a finite MDP. Solve truncate(cap) or to_mdp().")
+
+    def q_rows(self, solution: "Solution", period: int) -> Floats:
+        raise NotImplementedError
+
+    def optimal_rows(self, solution: "Solution", state: int, period: int) -> Array:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +71,11 @@ class Solution:
     floor: Floats | None = None  # each state's lower bound, where another model proves it
     # The model whose optimum this is; None for a policy's value, or under a cap.
     model: Any = None
+    ceiling: Floats | None = None  # each state's upper bound, where each has a bracket of its own
+    # From the linear program: [states, actions]; and for each limit, its price and its use.
+    occupation: Floats | None = None
+    shadow_prices: Floats | None = None
+    spent: Floats | None = None
 
     @property
     def states(self) -> int:
@@ -67,7 +88,8 @@ class Solution:
     @cached_property
     def values(self) -> Floats:
         """Each state's value; under `Average`, its gain."""
-        return (self.lower_values + self.upper_values) / 2
+        with np.errstate(invalid="ignore"):
+            return (self.lower_values + self.upper_values) / 2
 
     @cached_property
     def lower_values(self) -> Floats:
@@ -75,7 +97,7 @@ class Solution:
 
     @cached_property
     def upper_values(self) -> Floats:
-        return self._shifted(self.offsets[1])
+        return self._shifted(self.offsets[1]) if self.ceiling is None else self.ceiling
 
     @cached_property
     def stationary(self) -> Floats:
@@ -85,9 +107,41 @@ class Solution:
     @cached_property
     def bias(self) -> Floats | None:
         """The relative values with stationary mean 0, under `Average`. Not certified."""
-        if not isinstance(self.criterion, Average):
-            return None
-        return self.relative_values - float(self.stationary @ self.relative_values)
+        return self.details.bias(self) if isinstance(self.criterion, Average) else None
+
+    @cached_property
+    def q_values(self) -> Floats:
+        """[states, actions], infinitely bad where there is no such action. Not certified."""
+        mdp = self.details.model()
+        return mdp.table(self.details.q_rows(self, 0), -np.inf if mdp.maximize else np.inf)
+
+    def optimal_actions(self, state: Any, period: int = 0) -> list[Any]:
+        """By name, those in this state that the bracket cannot tell from the best."""
+        mdp = self.details.model()
+        actions = mdp.actions[self.details.optimal_rows(self, mdp.number(state), period)].tolist()
+        return [mdp.action_names[a] for a in actions] if mdp.action_names else list(actions)
+
+    def value_of(self, state: Any) -> float:
+        return float(self.values[self.details.model().number(state)])
+
+    def to_frame(self) -> Any:
+        """A pandas table with each state's name, value, bracket and action; at time 0 under a horizon."""
+        import pandas as pd
+
+        mdp, policy = self.details.model(), np.asarray(self.policy)
+        names = [tuple(n.tolist()) if isinstance(n, np.ndarray) else n for n in mdp.names()]
+        ends = {"value": self.values, "lower": self.lower_values, "upper": self.upper_values}
+        frame, verbs = (
+            pd.DataFrame({"state": names, **ends}),
+            mdp.action_names or range(mdp.n_actions),
+        )
+        if policy.dtype.kind == "f" and policy.ndim == 2:
+            return frame.assign(
+                **{f"chance of {verb}": own for verb, own in zip(verbs, policy.T, strict=True)}
+            )
+        if policy.dtype.kind in "iu":
+            return frame.assign(action=[verbs[a] for a in policy.reshape(-1, len(names))[0]])
+        return frame
 
     @cached_property
     def state_names(self) -> Any:

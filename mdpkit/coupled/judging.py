@@ -6,11 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdpkit.core.arrays import Array
 from mdpkit.core.criteria import Criterion, Horizon, periods_of
 from mdpkit.core.errors import NotConverged, TooLarge
 from mdpkit.core.estimate import Estimate, Losses
-from mdpkit.core.mdp import name_of
 from mdpkit.core.plan import Plan
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import OutOfTime, Settings
@@ -21,9 +19,7 @@ from mdpkit.coupled.policy import CoupledPolicy
 from mdpkit.coupled.relaxation import Separable
 from mdpkit.coupled.simulate import simulate
 from mdpkit.coupled.solving import evaluate_joint
-from mdpkit.exact.certificate import Start
-from mdpkit.exact.losses import mixture_text, split_loss
-from mdpkit.exact.matrix import MatrixOperator
+from mdpkit.exact.losses import table_losses
 
 SECONDS = 120.0
 MOST_ASKED, MOST_PROGRAMS = 4_000_000, 20_000  # states, in all periods
@@ -59,13 +55,4 @@ def losses(policy: CoupledPolicy, criterion: Criterion, settings: Settings) -> L
         return None
     chosen = policy.act(mdp.state_names)[mdp.states]
     weights = (np.array(mdp.action_names)[mdp.actions] == chosen).all(axis=1) * 1.0
-
-    def describe(state: int, best: Array) -> tuple[str, str, str]:
-        rows = slice(mdp.offsets[state], mdp.offsets[state + 1])
-        names = [name_of(mdp.action_names, action) for action in mdp.actions[rows]]
-        own = mixture_text(names, weights[rows])
-        return name_of(mdp.state_names, state), own, names[best[state] - rows.start]
-
-    fixed, start = MatrixOperator(mdp, criterion).fixed(weights), Start.of(mdp.start)
-    precise = replace(settings, tol=1e-10)
-    return split_loss(fixed, start, precise, True, describe, "the joint MDP", mdp.state_names)
+    return table_losses(mdp, weights, criterion, replace(settings, tol=1e-10))

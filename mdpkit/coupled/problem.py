@@ -10,7 +10,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array
 from mdpkit.core.bound import Bound, BoundSettings
-from mdpkit.core.criteria import Average, Criterion, Horizon, periods_of
+from mdpkit.core.criteria import Average, Criterion, Horizon, periods_of, refuse_total
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.estimate import Estimate, Losses
 from mdpkit.core.mdp import MDP
@@ -228,7 +228,8 @@ class WeaklyCoupled:
             raise ModelError(f"cap: {cap!r} was given, but this model is finite. Leave it out.")
         if isinstance(criterion, Horizon) and criterion.terminal:
             raise ModelError("terminal: a weakly coupled problem ends with nothing. Leave it out.")
-        return criterion or self.criterion
+        refuse_total(criterion := criterion or self.criterion, "a weakly coupled problem")
+        return criterion
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, WeaklyCoupled) and (other is self or self._key() == other._key())

@@ -1,7 +1,7 @@
 """The exact optimum of the joint problem, and exact values of its policies."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,27 @@ import numpy as np
 from mdpkit.core.arrays import Array
 from mdpkit.core.criteria import Criterion, Horizon, periods_of
 from mdpkit.core.errors import ModelError
-from mdpkit.core.results import Solution
+from mdpkit.core.results import Details, Solution
 from mdpkit.core.settings import Settings
 from mdpkit.coupled.joint import JointOperator, code_type
 from mdpkit.coupled.layout import Layout
 from mdpkit.coupled.policy import CoupledPolicy, JointPolicy
 from mdpkit.coupled.sizing import check_size
 from mdpkit.coupled.stack import Stack
-from mdpkit.exact.horizon import NamesOnly, induct
+from mdpkit.exact.horizon import induct
 from mdpkit.exact.iteration import Run, iterate, rewarding
 
 SECONDS = 600.0
 LISTED = 1_000_000  # states, up to which a result lists every order of identical components
 BATCH = 50_000
+
+
+@dataclass
+class JointDetails(Details):
+    layout: Layout
+
+    def state_names(self) -> Array:
+        return self.layout.states()[:, :-1]
 
 
 def solve_joint(stack: Stack, criterion: Criterion, settings: Settings) -> Solution:
@@ -60,7 +68,7 @@ def _run(
     operator_at: Callable[[int], JointOperator], layout: Layout, criterion: Criterion,
     settings: Settings, keep: Any = None,
 ) -> Run:  # fmt: skip
-    if settings.method not in ("auto", "value-iteration"):
+    if settings.method not in ("auto", "value-iteration") or settings.limits is not None:
         raise ModelError(
             f"method: {settings.method} needs the joint matrix. Solve to_mdp() for it."
         )
@@ -78,5 +86,5 @@ def _solution(run: Run, layout: Layout, criterion: Criterion, policy: CoupledPol
     if whole.size <= LISTED and not np.array_equal(layout.group, whole.group):
         h = run.certificate.h[layout.locate(whole.states())[0]]
         run, layout = replace(run, certificate=replace(run.certificate, h=h)), whole
-    names = NamesOnly(lambda: layout.states()[:, :-1])
+    names = JointDetails(layout)
     return run.solution(criterion, scope, policy, names, maximize=True)

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.criteria import Criterion, refuse_horizon
+from mdpkit.core.criteria import Criterion, refuse_ending
 from mdpkit.core.errors import ModelError, NotIndexable, TooLarge
 from mdpkit.core.numbers import floats
 from mdpkit.core.threads import loose_kernel
@@ -58,7 +58,7 @@ def _indices(transitions: Floats, rewards: Floats, criterion: Criterion) -> Floa
     from scipy.linalg.blas import dgemm
     from scipy.linalg.lapack import dgesv
 
-    refuse_horizon(criterion, "a Whittle index")
+    refuse_ending(criterion, "a Whittle index")
     size, discount = len(rewards), criterion.discount
     system = transitions[:, 1] * -discount
     change = transitions[:, 0] * -discount - system

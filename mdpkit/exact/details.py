@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.results import Details
 from mdpkit.exact.certificate import Start
 from mdpkit.exact.occupation import occupation
 from mdpkit.exact.operator import Operator
 
 
-@dataclass(frozen=True)
-class ChainDetails:
+@dataclass
+class ChainDetails(Details):
     operator: Operator
     actions: Array
     start: Start

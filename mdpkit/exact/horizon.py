@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.criteria import Horizon
@@ -38,16 +36,3 @@ def induct(
     found = Certificate(h, actions, (-error, error), value - error, value + error, 0.0, True)
     history = (Progress(criterion.periods, settings.elapsed(), found.lower, found.upper, len(h)),)
     return Run(found, history, "backward-induction", 0, None)
-
-
-@dataclass(frozen=True)
-class NamesOnly:
-    """The details of a result that has no chain to ask."""
-
-    state_names: Callable[[], Any]
-
-    def stationary(self) -> Floats:
-        raise ModelError(
-            "stationary: there is none under a horizon, and a weakly coupled problem has it "
-            "through to_mdp()."
-        )

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.criteria import Criterion
 from mdpkit.core.estimate import Losses, Mistake
+from mdpkit.core.mdp import MDP, name_of
 from mdpkit.core.settings import Settings
 from mdpkit.exact.certificate import Start
 from mdpkit.exact.iteration import iterate
+from mdpkit.exact.matrix import MatrixOperator
 from mdpkit.exact.occupation import occupation
 from mdpkit.exact.operator import FixedOperator
 
@@ -47,9 +50,34 @@ def split_loss(
     tie = TIE * best.cost_scale + 2 * (own.rounding + best.rounding)
     by_state = weights * excess * (blamed & (excess > tie))
     total = float(weights @ (own.residual - level))
+    return blame(total, by_state, weights, lambda i: describe(i, best.actions), scope, state_names)
+
+
+def blame(
+    total: float, by_state: Floats, weights: Floats, describe: Callable[[int], tuple[str, str, str]],
+    scope: str, state_names: Any,
+) -> Losses:  # fmt: skip
     worst = [int(i) for i in np.argsort(-by_state)[:MOST_LISTED] if by_state[i] > 1e-9 * abs(total)]
-    mistakes = (Mistake(*describe(i, best.actions), weights[i], by_state[i]) for i in worst)
+    mistakes = (Mistake(*describe(i), weights[i], by_state[i]) for i in worst)
     return Losses(total, by_state, weights, tuple(mistakes), scope, state_names)
+
+
+def table_losses(mdp: MDP, weights: Floats, criterion: Criterion, settings: Settings) -> Losses:
+    """Of the policy with these chances by row."""
+    fixed, describe = MatrixOperator(mdp, criterion).fixed(weights), describer(mdp, weights)
+    return split_loss(
+        fixed, Start.of(mdp.start), settings, True, describe, "the MDP", mdp.state_names
+    )
+
+
+def describer(mdp: MDP, weights: Floats) -> Callable[[int, Array], tuple[str, str, str]]:
+    def describe(state: int, best: Array) -> tuple[str, str, str]:
+        rows = slice(mdp.offsets[state], mdp.offsets[state + 1])
+        names = [name_of(mdp.action_names, action) for action in mdp.actions[rows]]
+        chosen = mixture_text(names, weights[rows])
+        return name_of(mdp.state_names, state), chosen, names[best[state] - rows.start]
+
+    return describe
 
 
 def mixture_text(names: list[str], chances: Floats) -> str:

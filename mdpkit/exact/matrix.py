@@ -23,7 +23,9 @@ class MatrixOperator(Operator):
         matrix = mdp.transitions
         # Blocks of equal work, since states may differ widely in their rows.
         work = split(matrix.nnz, matrix.nnz)
-        self.blocks = np.searchsorted(matrix.indptr[mdp.offsets], work).tolist()
+        self.blocks = [0, self.size]
+        if len(work) > 2:
+            self.blocks = np.searchsorted(matrix.indptr[mdp.offsets], work).tolist()
         # Each state's best row at the last h, and by how much at least it led the others.
         self._last, self._rows = np.zeros(self.size), mdp.offsets[:-1].astype(np.int32)
         self._leads = np.zeros(self.size)
@@ -51,13 +53,10 @@ class MatrixOperator(Operator):
 
     def fixed(self, weights: Floats) -> FixedOperator:
         """The operator of the policy that takes each row with the given probability."""
-        mdp, rows = self.mdp, np.arange(len(weights))
-        mixer = csr_array((weights.copy(), rows, mdp.offsets.copy()), shape=(self.size, len(rows)))
-        mixer.eliminate_zeros()
-        mixed = mixer @ mdp.transitions
-        chain = Chain.from_rows(mixed, np.arange(self.size), self.discount)
-        terms = 2 * int(np.diff(mixer.indptr).max()) + int(np.diff(mdp.transitions.indptr).max())
-        return FixedOperator(chain, mixer @ self.costs, mixer @ np.abs(self.costs), self, terms)
+        mixed, terms = self.mdp.mixed(weights)
+        chain = Chain.from_rows(mixed.transitions, np.arange(self.size), self.discount)
+        sizes = np.add.reduceat(weights * np.abs(self.costs), self.mdp.offsets[:-1])
+        return FixedOperator(chain, mixed.costs, sizes, self, terms)
 
 
 @kernel()

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from mdpkit.core.arrays import EPS, Floats
+from mdpkit.core.errors import ModelError
 from mdpkit.core.settings import Settings
 from mdpkit.exact.evaluation import KrylovSolver, step_length, sweep
 from mdpkit.exact.multigrid import DENSE_STATES
@@ -160,6 +161,10 @@ class Automatic:
 
 
 def choose(operator: Operator, settings: Settings, guessed: bool) -> Method:
+    if settings.method == "linear-program" or settings.limits is not None:
+        raise ModelError(
+            "method, limits: the linear program solves an MDP. Use truncate or to_mdp."
+        )
     if settings.method == "value-iteration":
         return ValueIteration(operator)
     if settings.method == "modified-policy-iteration":

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats, Rng
-from mdpkit.core.criteria import Average, Criterion, refuse_horizon
+from mdpkit.core.criteria import Average, Criterion, refuse_ending, refuse_total
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.numbers import floats, whole_number
 from mdpkit.coupled.problem import WeaklyCoupled
@@ -64,12 +64,15 @@ def train(
     algorithm = algorithm or ("wcql" if coupled else "ppo")
     algorithm = _named("algorithm", ALIASES.get(str(algorithm).lower(), algorithm), ALGORITHMS)
     options = _checked_options(algorithm, given)
+    refuse_total(criterion, algorithm)
+    if isinstance(model, TabularModel):
+        model.dynamics()  # refuses steps that take time
     if algorithm == "ppo":
         if coupled:
             raise ModelError(
                 "algorithm: ppo takes a network or an MDP. Use 'wcql', 'wcdqn' or to_mdp()."
             )
-        refuse_horizon(criterion, "ppo")
+        refuse_ending(criterion, "ppo")
         if isinstance(model, Network):
             model.refuse_overload(criterion)
     elif isinstance(model, Network):

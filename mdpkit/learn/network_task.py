@@ -66,7 +66,9 @@ class NetworkTask:
         held = start.states.sum(axis=1)
         self.scale = np.where(events.free, np.inf, 1 + 2 * held.mean() / events.classes)
         worth = self._relaxation(held.mean()) / math.sqrt(events.classes)
-        self.levels = np.array([held.max(), start.cost, 1, 1 if start.settled else np.inf, worth, 0])
+        self.levels = np.array(
+            [held.max(), start.cost, 1, 1 if start.settled else np.inf, worth, 0]
+        )
         self.sums = np.zeros((2, PATHS))
 
         inputs, width = FEATURES * events.classes, 32 * math.ceil((events.classes + 1) / 32 + 0.75)
@@ -108,7 +110,9 @@ class NetworkTask:
     def watch(self, states: Array, costs: Floats, ticks: Floats) -> None:
         levels, events, jobs = self.levels, self.events, states @ self.layers.counted
         levels[ROUNDS] += 1
-        reach = levels[JOBS] + GROWTH * (levels[JOBS] + 10) if levels[ROUNDS] > FREE_ROUNDS else np.inf
+        reach = (
+            levels[JOBS] + GROWTH * (levels[JOBS] + 10) if levels[ROUNDS] > FREE_ROUNDS else np.inf
+        )
         levels[JOBS] = max(FORGETTING * levels[JOBS], min(jobs.max(), reach))
         self.sums += (costs * ticks).sum(axis=0), ticks.sum(axis=0)
         # The plain costs are watched, since a critic that has gone wrong would hide the drift.

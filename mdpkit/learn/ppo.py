@@ -138,7 +138,9 @@ class Ppo:
         with torch.no_grad():
             moved = task.effort(states[part], task.log_chances(states[part])) - old[..., part]
         drift = float(moved.abs().sum(dim=1).mean()) / 2
-        self.pace *= np.clip(now.caution * _settling(now) * task.tuning.drift / (drift or 1e-9), 0.5, 1.1)
+        self.pace *= np.clip(
+            now.caution * _settling(now) * task.tuning.drift / (drift or 1e-9), 0.5, 1.1
+        )
         self.pace.clip(max=1, out=self.pace)
 
     def _sampled(self, ticks: int, critic_size: float, actor_size: float, rng: Rng) -> None:

@@ -15,11 +15,12 @@ from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import NotConverged
 from mdpkit.core.estimate import Estimate
 from mdpkit.core.mdp import MDP
+from mdpkit.core.plan import Plan
 from mdpkit.core.settings import OutOfTime, Settings
 from mdpkit.learn.neural import Descent, array
 from mdpkit.learn.task import UNAVAILABLE, Expectation, Tuning
-from mdpkit.tabular import judging
 from mdpkit.tabular.dynamics import TableDynamics
+from mdpkit.tabular.model import TabularModel
 from mdpkit.tabular.policy import TablePolicy
 
 PATHS = 250
@@ -110,7 +111,9 @@ class TableTask:
 
     def measure(self, seconds: float) -> Estimate | None:
         try:
-            return judging.assess(self.policy(), self.criterion, Settings(1e-5, seconds=seconds))
+            return TabularModel(self.mdp).assess(
+                self.policy(), self.criterion, Settings(1e-5, seconds=seconds), Plan()
+            )
         except (NotConverged, OutOfTime):
             return None
 

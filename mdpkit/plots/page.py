@@ -31,7 +31,7 @@ def write_report(report: Report, path: PathLike) -> None:
     name, losses = escape(getattr(report.model, "name", "MDP")), report.losses
     parts = [f'<h1>{name}: <span class="{report.verdict}">{report.verdict}</span></h1>']
     parts.append(_table(report.facts(), header=False))
-    if not report.estimate.unstable:
+    if np.isfinite(report.value + report.optimum):
         parts.append(_picture(_ranges(report), "The policy's range beside the optimum's"))
     if isinstance(report.model, Network):
         parts += [

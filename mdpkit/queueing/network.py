@@ -9,7 +9,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array
 from mdpkit.core.bound import Bound, BoundSettings
-from mdpkit.core.criteria import Average, Criterion, refuse_horizon
+from mdpkit.core.criteria import Average, Criterion, refuse_ending
 from mdpkit.core.estimate import Estimate, Losses
 from mdpkit.core.mdp import MDP
 from mdpkit.core.plan import Plan
@@ -112,7 +112,7 @@ class Network:
         return explicit_mdp(self.events, self.decisions, self.region(cap))
 
     def refuse_overload(self, criterion: Criterion) -> None:
-        refuse_horizon(criterion, "a network")
+        refuse_ending(criterion, "a network")
         if isinstance(criterion, Average) and not self.events.finite.all():
             load.refuse_overload(self.events, self.servers)
 

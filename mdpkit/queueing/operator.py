@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.criteria import Criterion, Discounted, refuse_horizon
+from mdpkit.core.criteria import Criterion, Discounted, refuse_ending
 from mdpkit.core.errors import ModelError
 from mdpkit.core.threads import run_blocks, split
 from mdpkit.exact.aggregation import Cells
@@ -25,7 +25,7 @@ NO_ACTIONS, NO_EFFORT = np.empty((0, 0), np.int16), np.empty((0, 0))
 
 
 def decay_of(criterion: Criterion) -> float:
-    refuse_horizon(criterion, "a network")
+    refuse_ending(criterion, "a network")
     if not isinstance(criterion, Discounted):
         return 0.0
     if criterion.discount == 0:

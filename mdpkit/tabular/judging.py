@@ -1,48 +1,94 @@
-"""A policy's value from the start of a finite MDP, and where it loses."""
+"""Where a policy on a finite MDP loses."""
 
 from dataclasses import replace
 
-from mdpkit.core.arrays import Array
-from mdpkit.core.criteria import Criterion
-from mdpkit.core.estimate import Estimate, Losses
-from mdpkit.core.mdp import name_of
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.criteria import Criterion, Horizon, Total
+from mdpkit.core.estimate import Losses
+from mdpkit.core.mdp import MDP
+from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
-from mdpkit.exact.certificate import Start
-from mdpkit.exact.iteration import iterate
-from mdpkit.exact.losses import mixture_text, split_loss
+from mdpkit.exact.longrun import LongRun
+from mdpkit.exact.losses import blame, describer, table_losses
 from mdpkit.exact.matrix import MatrixOperator
-from mdpkit.exact.multichain import gain_from
+from mdpkit.tabular import periods, solving
 from mdpkit.tabular.policy import TablePolicy
 
-
-def assess(policy: TablePolicy, criterion: Criterion, settings: Settings) -> Estimate:
-    mdp = policy.mdp
-    fixed, start = MatrixOperator(mdp, criterion).fixed(policy.weights), Start.of(mdp.start)
-    if fixed.decay:
-        found = iterate(fixed, settings, start).uninterrupted().certificate
-        lower, upper = found.lower, found.upper
-    else:
-        lower, upper = gain_from(fixed, start, settings)
-    lower, upper = (-upper, -lower) if mdp.maximize else (lower, upper)
-    return Estimate((lower + upper) / 2, lower, upper, "proved", f"all {mdp.n_states:,} states")
+MOST_FACTORED, MOST_KEPT = 20_000, 50_000_000  # states for a sparse LU; values in all periods
 
 
-def losses(policy: TablePolicy, criterion: Criterion, settings: Settings) -> Losses:
-    mdp = policy.mdp
+def losses(
+    mdp: MDP, policy: "TablePolicy | periods.Staged", criterion: Criterion, settings: Settings
+) -> Losses | None:
+    if isinstance(criterion, Horizon):
+        return (
+            _over_periods(mdp, policy, criterion)
+            if criterion.periods * mdp.n_states <= MOST_KEPT
+            else None
+        )
+    assert isinstance(policy, TablePolicy)
+    if (
+        criterion.discount == 1
+        and (best := solving.solve(mdp, criterion, settings)).floor is not None
+    ):
+        return _by_visits(policy, best, settings) if mdp.n_states <= MOST_FACTORED else None
+    return table_losses(mdp, policy.weights, criterion, replace(settings, tol=1e-10))
 
-    def describe(state: int, best: Array) -> tuple[str, str, str]:
-        rows = slice(mdp.offsets[state], mdp.offsets[state + 1])
-        names = [name_of(mdp.action_names, action) for action in mdp.actions[rows]]
-        chosen = mixture_text(names, policy.weights[rows])
-        return name_of(mdp.state_names, state), chosen, names[best[state] - rows.start]
 
-    fixed = MatrixOperator(mdp, criterion).fixed(policy.weights)
-    return split_loss(
-        fixed,
-        Start.of(mdp.start),
-        replace(settings, tol=1e-10),
-        True,
-        describe,
+def _by_visits(policy: TablePolicy, best: Solution, settings: Settings) -> Losses | None:
+    """On the way, each visit loses its action's excess. Where the path settles, it loses what staying
+    there is worse than the optimum; that is laid on the states whose action is not the best."""
+    mdp, sign = policy.mdp, -1 if policy.mdp.maximize else 1
+    own = solving.evaluate(mdp, policy.weights, None, best.criterion, settings)
+    chain = mdp.mixed(policy.weights)[0]
+    run = LongRun(chain.transitions)
+    weights = run.weights(mdp.start)
+    if not np.isfinite((own.values + best.values)[met := weights > 0]).all():
+        return None
+    optimal, values = (sign * np.where(met, found.values, 0.0) for found in (best, own))
+    excess = chain.costs * isinstance(best.criterion, Total) + chain.transitions @ optimal - optimal
+    rows = np.flatnonzero(mdp.actions == best.policy[mdp.states])
+    wrong = weights * (1 - policy.weights[rows]) * run.recurrent
+    share = wrong / np.maximum(np.bincount(run.labels, wrong), 1e-300)[run.labels]
+    settled = np.bincount(run.labels, weights * (values - optimal))[run.labels]
+    by_state = np.where(run.recurrent, settled * share, weights * excess)
+    by_state[by_state <= 2 * (best.upper - best.lower + own.upper - own.lower)] = 0.0
+    describe = describer(mdp, policy.weights)
+    return blame(
+        sign * (own.value - best.value),
+        by_state,
+        weights,
+        lambda i: describe(i, rows),
         "the MDP",
         mdp.state_names,
     )
+
+
+def _over_periods(mdp: MDP, policy: "TablePolicy | periods.Staged", criterion: Horizon) -> Losses:
+    """Each state is described as in the period in which it loses most."""
+    operator, values = MatrixOperator(mdp, criterion), [periods.terminal_costs(mdp, criterion)]
+    best: list[Array] = []
+    for _ in range(criterion.periods):
+        h, rows, _ = operator.step(values[0].copy())
+        values, best = [h, *values], [rows, *best]
+    mass, (by_state, weights, most) = mdp.start, np.zeros((3, mdp.n_states))
+    when = np.zeros(mdp.n_states, int)
+    for t in range(criterion.periods):
+        taken: Floats = mass[mdp.states] * periods.weights_at(mdp, policy, t)
+        q = mdp.costs + criterion.discount * (mdp.transitions @ values[t + 1])
+        lost = np.bincount(mdp.states, taken * (q - q[best[t]][mdp.states]), mdp.n_states)
+        when[lost > most], most = t, np.maximum(most, lost)
+        by_state, weights, mass = (
+            by_state + lost,
+            weights + mass,
+            criterion.discount * taken @ mdp.transitions,
+        )
+
+    def describe(state: int) -> tuple[str, str, str]:
+        t = when[state]
+        name, *actions = describer(mdp, periods.weights_at(mdp, policy, t))(state, best[t])
+        return f"{name}, most in period {t}", actions[0], actions[1]
+
+    return blame(float(by_state.sum()), by_state, weights, describe, "the MDP", mdp.state_names)

@@ -1,52 +1,74 @@
 """A plain `MDP` as a `Model`."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mdpkit.core.arrays import Array
 from mdpkit.core.bound import Bound, BoundSettings
-from mdpkit.core.criteria import Average, Criterion, Horizon, refuse_horizon
-from mdpkit.core.errors import ModelError
+from mdpkit.core.criteria import Average, Criterion, Horizon, refuse_ending
+from mdpkit.core.errors import Interrupted, ModelError, NotConverged
 from mdpkit.core.estimate import Estimate, Losses
 from mdpkit.core.mdp import MDP
 from mdpkit.core.plan import Plan
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
-from mdpkit.exact.certificate import Start
-from mdpkit.exact.details import ChainDetails
-from mdpkit.exact.iteration import iterate, rewarding
-from mdpkit.exact.matrix import MatrixOperator
-from mdpkit.exact.operator import Operator
-from mdpkit.tabular import judging, periods
+from mdpkit.tabular import constrained, judging, periods, solving
 from mdpkit.tabular.dynamics import TableDynamics
 from mdpkit.tabular.policy import TablePolicy
 from mdpkit.tabular.sources import table_policy
+from mdpkit.tabular.timing import Stepped, TimedDetails, stepped
 
 
 @dataclass(frozen=True)
 class TabularModel:
     mdp: MDP
-    criterion: Criterion = field(default_factory=Average)
 
     @property
     def fingerprint(self) -> str:
         return self.mdp.fingerprint
 
+    @property
+    def maximize(self) -> bool:
+        return self.mdp.maximize
+
+    @property
+    def criterion(self) -> Criterion:
+        return self.mdp.criterion
+
+    @property
+    def name(self) -> str:
+        return self.mdp.name
+
     def solve(self, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
         _refuse_cap(cap)
+        if settings.method == "linear-program" or settings.limits is not None:
+            further, most = constrained.checked_limits(self.mdp, settings.limits or [])
+            if self.mdp.durations is not None:
+                raise ModelError("method: the linear program takes no steps that take time.")
+            return constrained.solve_program(self.mdp, criterion, settings, further, most)
+        if self.mdp.durations is not None:
+            return self._timed(
+                criterion, lambda own: solving.solve(own.mdp, own.criterion, settings)
+            )
         if isinstance(criterion, Horizon):
             return periods.solve(self.mdp, criterion, settings)
-        return self._run(MatrixOperator(self.mdp, criterion), None, criterion, settings)
+        return solving.solve(self.mdp, criterion, settings)
 
     def evaluate(self, policy: Any, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
         _refuse_cap(cap)
         ready = self.policy(policy, criterion)
-        if isinstance(criterion, Horizon):
+        if isinstance(criterion, Horizon) and self.mdp.durations is None:
             return periods.evaluate(self.mdp, ready, policy, criterion, settings)
-        operator = MatrixOperator(self.mdp, criterion).fixed(ready.weights)
-        return self._run(operator, policy, criterion, settings)
+
+        def run(own: Stepped) -> Solution:
+            return solving.evaluate(
+                own.mdp, own.weights(ready.weights), policy, own.criterion, settings
+            )
+
+        return self._timed(criterion, run)
 
     def simulate(self, policy: Any, criterion: Criterion, plan: Plan) -> Estimate:
         raise ModelError("model: a finite MDP is not simulated. `evaluate` gives the exact value.")
@@ -54,12 +76,8 @@ class TabularModel:
     def bound(self, criterion: Criterion, settings: BoundSettings) -> Bound:
         from mdpkit.tabular.alp import bound_mdp
 
-        refuse_horizon(criterion, "the approximate LP")
-        return bound_mdp(self.mdp, criterion, settings)
-
-    @property
-    def maximize(self) -> bool:
-        return self.mdp.maximize
+        refuse_ending(criterion, "the approximate LP")
+        return replace(bound_mdp(*stepped(self.mdp, criterion)[:2], settings), criterion=criterion)
 
     def policy(self, policy: Any, criterion: Criterion | None = None) -> Any:
         if (staged := periods.staged(self.mdp, policy, criterion)) is not None:
@@ -68,37 +86,44 @@ class TabularModel:
             return policy
         return replace(table_policy(self.mdp, policy), source=policy)
 
-    def argmax(self, policy: TablePolicy) -> TablePolicy | None:
+    def argmax(self, policy: Any) -> TablePolicy | None:
         if isinstance(policy, periods.Staged):
             return None
-        greedy = table_policy(
-            self.mdp, policy if policy.source is None else policy.source, argmax=True
-        )
+        source = policy if policy.source is None else policy.source
+        greedy = table_policy(self.mdp, source, argmax=True)
         return None if np.array_equal(greedy.weights, policy.weights) else greedy
 
     def assess(self, policy: Any, criterion: Criterion, settings: Settings, plan: Plan) -> Estimate:
-        if isinstance(criterion, Horizon):
+        try:
             found = self.evaluate(policy, criterion, settings, None)
-            return Estimate(found.value, found.lower, found.upper, "proved", found.scope)
-        return judging.assess(self.policy(policy), criterion, settings)
+        except NotConverged as error:
+            if (found := error.result) is None:
+                raise
+        return Estimate(
+            found.value, found.lower, found.upper, "proved", f"all {found.states:,} states"
+        )
 
     def explain(
         self, policy: Any, criterion: Criterion, estimate: Estimate, settings: Settings
     ) -> tuple[Losses | None, float | None]:
-        if isinstance(criterion, Horizon):
-            return None, None
-        return judging.losses(self.policy(policy), criterion, settings), None
+        own = stepped(self.mdp, criterion)
+        if own.mdp is not self.mdp:
+            policy = TablePolicy(own.mdp, own.weights(policy.weights))
+        return judging.losses(own.mdp, policy, own.criterion, settings), None
 
     def dynamics(self) -> TableDynamics:
+        if self.mdp.durations is not None:
+            raise ModelError(
+                "model: its steps take time, which environments and learners do not count."
+            )
         return TableDynamics(self.mdp)
 
     def pack_policy(self, policy: Any) -> tuple[str, dict[str, Array]]:
         if isinstance(ready := self.policy(policy), periods.Staged):
             return "periods", {"actions": ready.actions}
-        weights = ready.weights
-        if np.count_nonzero(weights) == self.mdp.n_states:
-            return "actions", {"actions": self.mdp.actions[weights > 0]}
-        return "probabilities", {"weights": weights}
+        if np.count_nonzero(ready.weights) == self.mdp.n_states:
+            return "actions", {"actions": self.mdp.actions[ready.weights > 0]}
+        return "probabilities", {"weights": ready.weights}
 
     def unpack_policy(self, kind: str, arrays: dict[str, Array]) -> Any:
         if kind == "periods":
@@ -108,20 +133,27 @@ class TabularModel:
             return arrays["actions"]
         return TablePolicy.of(self.mdp, TablePolicy(self.mdp, arrays["weights"]))
 
-    def _run(
-        self, operator: Operator, policy: Any, criterion: Criterion, settings: Settings
-    ) -> Solution:
-        mdp, settings = self.mdp, rewarding(settings) if self.mdp.maximize else settings
-        start = Start.of(mdp.start)
-        run = iterate(operator, settings, start)
-        rows = run.certificate.actions
-        return run.solution(
-            criterion,
-            f"the MDP of {mdp.n_states:,} states",
-            mdp.actions[rows] if policy is None else policy,
-            ChainDetails(operator, rows, start, mdp.names),
-            maximize=mdp.maximize,
-        )
+    def _timed(self, criterion: Criterion, run: Callable[[Stepped], Solution]) -> Solution:
+        """Run on the model with equal steps, and report in this one's terms."""
+        own = stepped(self.mdp, criterion)
+        if self.mdp.durations is None:
+            return run(own)
+
+        def restored(found: Solution) -> Solution:
+            step = self.mdp.durations.min() if isinstance(criterion, Average) else 1.0  # type: ignore[union-attr]
+            details = TimedDetails(self.mdp, found, own.speeds, step)
+            return replace(
+                found,
+                criterion=criterion,
+                relative_values=step * found.relative_values,
+                details=details,
+            )
+
+        try:
+            return restored(run(own))
+        except (NotConverged, Interrupted) as error:
+            error.result = error.result and restored(error.result)
+            raise
 
 
 def _refuse_cap(cap: Any) -> None:

@@ -1,6 +1,6 @@
 """A finite MDP over a finite horizon, where a policy may change with the period."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,13 @@ from mdpkit.core.memory import gigabytes
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
 from mdpkit.exact.certificate import Start
-from mdpkit.exact.horizon import NamesOnly, induct
+from mdpkit.exact.horizon import induct
 from mdpkit.exact.iteration import Run
 from mdpkit.exact.matrix import MatrixOperator
 from mdpkit.exact.operator import Operator
+from mdpkit.tabular.details import Choices
 from mdpkit.tabular.policy import TablePolicy
+from mdpkit.tabular.solving import scope_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,7 @@ def solve(mdp: MDP, criterion: Horizon, settings: Settings) -> Solution:
     run = induct(
         lambda _: operator,
         criterion,
-        _terminal(mdp, criterion),
+        terminal_costs(mdp, criterion),
         settings,
         Start.of(mdp.start),
         keep,
@@ -88,19 +90,40 @@ def evaluate(
     fixed = parent.fixed(ready.weights) if isinstance(ready, TablePolicy) else None
 
     def operator_at(period: int) -> Operator:
-        return fixed or parent.fixed(TablePolicy.of(mdp, ready.actions[period]).weights)  # type: ignore[union-attr]
+        return fixed or parent.fixed(weights_at(mdp, ready, period))
 
-    run = induct(operator_at, criterion, _terminal(mdp, criterion), settings, Start.of(mdp.start))
+    run = induct(
+        operator_at, criterion, terminal_costs(mdp, criterion), settings, Start.of(mdp.start)
+    )
     return _solution(run, mdp, criterion, given)
 
 
-def _terminal(mdp: MDP, criterion: Horizon) -> Floats:
+def terminal_costs(mdp: MDP, criterion: Horizon) -> Floats:
     values = np.array(criterion.terminal or np.zeros(mdp.n_states))
     if len(values) != mdp.n_states:
         raise ModelError(f"terminal: {len(values)} values for {mdp.n_states} states.")
     return -values if mdp.maximize else values
 
 
+def weights_at(mdp: MDP, policy: Staged | TablePolicy, period: int) -> Floats:
+    staged = isinstance(policy, Staged)
+    return (mdp.actions == policy.actions[period][mdp.states]) * 1.0 if staged else policy.weights  # type: ignore[union-attr]
+
+
+@dataclass
+class PeriodDetails(Choices):
+    mdp: MDP
+
+    def following(self, solution: Solution, period: int) -> Floats:
+        """The optimal values one period later."""
+        criterion = solution.criterion
+        assert isinstance(criterion, Horizon)
+        if period not in range(criterion.periods):
+            raise ModelError(f"period: {period!r} is not from 0 to {criterion.periods - 1}.")
+        if left := criterion.periods - period - 1:
+            return solve(self.mdp, replace(criterion, periods=left), Settings()).values
+        return np.array(criterion.terminal or np.zeros(self.mdp.n_states))
+
+
 def _solution(run: Run, mdp: MDP, criterion: Horizon, policy: Any) -> Solution:
-    scope = f"the MDP of {mdp.n_states:,} states"
-    return run.solution(criterion, scope, policy, NamesOnly(mdp.names), maximize=mdp.maximize)
+    return run.solution(criterion, scope_of(mdp), policy, PeriodDetails(mdp), maximize=mdp.maximize)

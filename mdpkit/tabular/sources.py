@@ -38,6 +38,7 @@ def table_policy(mdp: MDP, policy: Any, argmax: bool = False) -> TablePolicy:
 def _from_function(mdp: MDP, function: Callable[[Any], Any]) -> Floats:
     """From a state's name or number to an action, or to a list or table of probabilities."""
     table = np.zeros((mdp.n_states, mdp.n_actions))
+    verbs = {name: number for number, name in enumerate(mdp.action_names or ())}
     for number, state in enumerate(mdp.names()):
         answer = function(state)
         try:
@@ -51,7 +52,13 @@ def _from_function(mdp: MDP, function: Callable[[Any], Any]) -> Floats:
                         np.asarray(answer).item() if isinstance(answer, np.ndarray) else answer: 1.0
                     }
                 )
-                actions = numbered(list(chances), mdp.action_names, mdp.n_actions, "action")
+                # A name that is a number, such as a stake, is still a name.
+                actions = [
+                    verbs[a]
+                    if a in verbs
+                    else numbered([a], mdp.action_names, mdp.n_actions, "action")[0]
+                    for a in chances
+                ]
                 table[number, actions] = list(chances.values())
         except (TypeError, ValueError) as error:
             place = name_of(mdp.state_names, number)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from mdpkit.core.criteria import Criterion
+from mdpkit.core.criteria import Criterion, Total
 from mdpkit.core.estimate import Estimate, Evidence, Losses
 from mdpkit.core.results import bound_text, bracket_text, table_text
 
@@ -64,7 +64,7 @@ class Report:
     @property
     def verdict(self) -> Verdict:
         least, most = self.gap_range
-        if self.estimate.unstable:
+        if self.estimate.unstable and not isinstance(self.criterion, Total):
             return "unstable"
         return "pass" if most <= self.max_gap else "fail" if least > self.max_gap else "undecided"
 
@@ -81,7 +81,7 @@ class Report:
             (f"policy's {self.criterion} value", estimate_text(self.estimate)),
             ("which rests on", self.estimate.basis),
             ("optimum", f"proved in {bracket_text(self.best.lower, self.best.upper)}"),
-            ("gap", "infinite" if self.estimate.unstable else gap),
+            ("gap", "infinite" if math.isinf(self.gap) else gap),
         ]
         if self.argmax is not None:
             rows.append(("its argmax version", estimate_text(self.argmax)))
@@ -106,7 +106,8 @@ class Report:
 
     def _against(self, value: float, optimum: float) -> tuple[float, float]:
         if math.isinf(optimum):
-            return 0.0, 0.0
+            short = value != optimum and (optimum > 0) == self.best.maximize
+            return (math.inf, math.inf) if short else (0.0, 0.0)
         loss = max(optimum - value if self.best.maximize else value - optimum, 0.0)
         scale = 1.0 if self._optimum_is_zero() else abs(optimum)
         return loss, loss / scale if scale else math.inf if loss else 0.0

@@ -28,7 +28,7 @@ def find_optimum(model: Model, criterion: Criterion, seconds: float, known: Any 
     except (NotConverged, TooLarge) as error:
         found = getattr(error, "result", None)
     lower, upper = (found.lower, found.upper) if found else (-math.inf, math.inf)
-    if found and upper - lower <= WIDE * abs(found.value):
+    if found and (lower == upper or upper - lower <= WIDE * abs(found.value)):
         return Optimum(found.value, lower, upper, found.policy, model.maximize)
     policy = found and found.policy
     if known is None:
@@ -68,11 +68,11 @@ def verify(
         return report
     if (greedy := model.argmax(policy)) is not None:
         report = replace(report, argmax=_assess(model, greedy, criterion, seconds / 4, plan))
-    if estimate.unstable:
+    if math.isinf(estimate.value):
         return report
     try:
         losses, proved = model.explain(policy, criterion, estimate, Settings(seconds=seconds / 4))
-    except (NotConverged, OutOfTime):
+    except (NotConverged, OutOfTime, ModelError):
         return report  # the verdict stands without the blame
     return replace(report, losses=losses, proved_cost=proved)
 

@@ -1,0 +1,249 @@
+"""The total cost, and the average cost with a gain for each state.
+
+Under both, a path settles in some end component in the end. So each component in which it may is
+merged into one state, with one more action: to stop there, at the cost of staying for ever. What is
+left is a shortest-path problem. For the total, those components are the loops that cost nothing, and
+stopping is free. For the average they are all of them, stopping costs their gain, and moving is free.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mdpkit.core.arrays import EPS, Array, Floats
+from mdpkit.core.criteria import Average
+from mdpkit.core.errors import ModelError
+from mdpkit.core.mdp import MDP, name_of
+from mdpkit.core.settings import FINITE_TOLERANCE, Settings
+from mdpkit.exact.certificate import Certificate, Start
+from mdpkit.exact.graphs import Graph
+from mdpkit.exact.iteration import iterate
+from mdpkit.exact.matrix import MatrixOperator
+from mdpkit.exact.small import small_guess
+from mdpkit.exact.stopping import solve_stopping
+
+
+class Settled(NamedTuple):
+    """Costs by state, and a policy whose own are in the bracket."""
+
+    lower: Floats
+    upper: Floats
+    rows: Array
+    resting: Array  # [rows]: those by which an optimal policy can stay for ever
+    backups: int
+    failure: str | None
+
+
+def total_costs(graph: Graph, settings: Settings, terms: int = 0) -> Settled:
+    mdp, costs = graph.mdp, graph.mdp.costs
+    labels, free = graph.end_components(costs == 0)
+    sinking, rows = _sinking(graph, labels, free, settings)
+    everything, stops = np.ones(len(costs), bool), labels >= 0
+    found, safe = graph.surely(everything, stops | sinking)
+    endless = graph.attractor(safe, sinking) if sinking.any() else None
+    falling = endless.rank >= 0 if endless else sinking
+    if endless and (torn := (graph.attractor(everything, sinking).rank >= 0) & ~falling).any():
+        raise _undefined(
+            mdp, int(torn.argmax()), "a path can gain without end, and also lose without end"
+        )
+    finite = (found.rank >= 0) & ~falling
+    within = np.zeros(len(labels), np.int64)
+    within[graph.owner[free]] = np.flatnonzero(free)
+    stopping = np.zeros(labels.max() + 1)
+    own = _merged(
+        graph,
+        np.where(finite, labels, -1),
+        free,
+        safe & finite[graph.owner],
+        costs,
+        stopping,
+        within,
+        found.rank,
+        settings,
+        terms,
+    )
+    beyond = np.where(falling, -np.inf, np.inf)
+    rows = np.where(sinking, rows, endless.rows) if endless else rows
+    rows = np.where(finite, own.rows, np.where(falling, rows, mdp.offsets[:-1]))
+    lower, upper = (np.where(finite, end, beyond) for end in own[:2])
+    resting = free & ((lower <= 0) & (upper >= 0))[graph.owner]
+    return own._replace(lower=lower, upper=upper, rows=rows, resting=resting)
+
+
+def state_gains(
+    graph: Graph, labels: Array, inside: Array, settings: Settings, terms: int = 0
+) -> Settled:
+    """From the model's end components."""
+    mdp, tol = graph.mdp, settings.tol or FINITE_TOLERANCE
+    finer, costs = replace(settings, tol=tol / 100, progress=None), mdp.costs
+    ends, tight, within = (
+        np.empty((2, labels.max() + 1)),
+        inside.copy(),
+        np.zeros(len(labels), np.int64),
+    )
+    # One that is a single state earns its cheapest loop.
+    loops = np.flatnonzero(inside)[np.argsort(-costs[inside], kind="stable")]
+    within[graph.owner[loops]], ends[:, labels[graph.owner[loops]]] = loops, costs[loops]
+    tight &= costs == ends[0, labels[graph.owner]]
+    failure = None
+    for label, rows, part, found, failed in _gains(
+        graph, labels, inside, np.bincount(labels + 1)[1:] > 1, finer
+    ):
+        ends[:, label], within[graph.owner[rows[found.actions]]] = (
+            found.offsets,
+            rows[found.actions],
+        )
+        excess = part.costs + part.transitions @ found.h - found.h[part.states] - found.upper
+        tight[rows] = excess <= 10 * found.width + 1e-12 * np.abs(found.h).max()
+        failure = failure or (failed if found.width > tol * abs(found.upper) else None)
+    everything = np.ones(len(costs), bool)
+    rank, middle = graph.attractor(everything, labels >= 0).rank, ends.mean(axis=0)
+    own = _merged(
+        graph,
+        labels,
+        inside,
+        everything,
+        0 * costs,
+        middle,
+        within,
+        rank,
+        replace(settings, tol=tol / 2),
+        terms,
+    )
+    doubt = np.ptp(ends, axis=0).max() / 2 + (terms + 2) * EPS * np.abs(costs[inside]).max()
+    lower, upper = own.lower - doubt, own.upper + doubt
+    resting = tight & (ends[0, labels] <= upper)[graph.owner]
+    return own._replace(lower=lower, upper=upper, resting=resting, failure=own.failure or failure)
+
+
+def _merged(
+    graph: Graph, labels: Array, inside: Array, usable: Array, costs: Floats, stopping: Floats,
+    within: Array, rank: Array, settings: Settings, terms: int,
+) -> Settled:  # fmt: skip
+    """Solve the merged problem on the states that have a usable row, and take its policy back.
+
+    within: each state's row if its component is stayed in. rank: from the components back.
+    """
+    mdp, owner = graph.mdp, graph.owner
+    kept = np.flatnonzero(usable & ~inside)
+    merged, nodes, ranks = quotient(graph, labels, kept, costs, stopping, rank)
+    found = solve_stopping(merged, ranks, settings, terms)
+    # An action's number is its row in the model, or -1 to stop.
+    rows = merged.actions[found.rows][nodes]
+    exits = (rows >= 0) & (owner[rows] == np.arange(mdp.n_states))
+    if (wandering := (rows >= 0) & ~exits).any():
+        rows[wandering] = graph.attractor(inside, exits).rows[wandering]
+    rows = np.where(rows < 0, within, rows)
+    return Settled(
+        found.lower[nodes], found.upper[nodes], rows, inside, found.backups, found.failure
+    )
+
+
+def quotient(
+    graph: Graph, labels: Array, kept: Array, costs: Floats, stopping: Floats | None, rank: Array
+) -> tuple[MDP, Array, Array]:
+    """The model with each labelled set merged, and a goal 0; each state's node; the nodes' ranks."""
+    mdp, owner = graph.mdp, graph.owner
+    loose = (labels < 0) & (np.bincount(owner[kept], minlength=len(labels)) > 0)
+    used = np.bincount(labels + 1, minlength=1)[1:] > 0
+    nodes = np.where(loose, used.sum() + loose.cumsum(), np.append(used.cumsum(), 0)[labels])
+    stops, size = int(used.sum()), int(nodes.max()) + 1
+    sources = np.concatenate([np.arange(stops + 1), nodes[owner[kept]]])
+    order = np.argsort(sources, kind="stable")
+    # Row `pairs` stands for stopping, and leads to one more column, which becomes the goal.
+    matrix, pairs = mdp.transitions, len(costs)
+    grown = (
+        np.append(matrix.data, 1.0),
+        np.append(matrix.indices, np.int32(len(labels))),
+        np.append(matrix.indptr, np.int32(matrix.nnz + 1)),
+    )
+    actions = np.concatenate([np.full(stops + 1, -1), kept])[order]
+    rows = csr_array(grown, (pairs + 1, len(labels) + 1))[np.where(actions < 0, pairs, actions)]
+    rows.eliminate_zeros()
+    moves = csr_array(
+        (rows.data, np.append(nodes, 0).astype(np.int32)[rows.indices], rows.indptr),
+        (len(order), size),
+    )
+    ending = np.zeros(stops) if stopping is None else stopping[: len(used)][used]
+    amounts = np.concatenate([[0.0], ending, costs[kept]])[order]
+    ranks = np.zeros(size, np.int64)
+    ranks[nodes], ranks[0] = rank + 1, 0
+    offsets = np.append(0, np.bincount(sources).cumsum())
+    return MDP(moves, amounts, False, offsets, actions, np.eye(1, size)[0]), nodes, ranks
+
+
+def _sinking(graph: Graph, labels: Array, free: Array, settings: Settings) -> tuple[Array, Array]:
+    """The states of the end components in which the cost can fall without end, and rows that do it."""
+    mdp, costs, owner = graph.mdp, graph.mdp.costs, graph.owner
+    sinking, rows = np.zeros(len(labels), bool), np.zeros(len(labels), np.int64)
+    if not (costs < 0).any():
+        return sinking, rows
+    parts, inside = graph.end_components(np.ones(len(costs), bool))
+    down, up = (
+        np.bincount(parts[owner[inside & sign]], minlength=parts.max() + 2) > 0
+        for sign in (costs < 0, costs > 0)
+    )
+    rows[owner[inside & (costs < 0)]] = gaining = np.flatnonzero(inside & (costs < 0))
+    sources = np.zeros(len(labels), bool)
+    sources[owner[gaining]] = True
+    sinking = (down & ~up)[parts]
+    rows = np.where(sources, rows, graph.attractor(inside, sources).rows) if sinking.any() else rows
+    rough = replace(settings, tol=0.1, progress=None)
+    for _, own, part, found, _ in _gains(graph, parts, inside, (down & up)[:-1], rough):
+        if found.upper < 0:
+            sinking[owner[own]], rows[owner[own[found.actions]]] = True, own[found.actions]
+        elif found.lower <= 0 and not _costly_but_for(part, free[own], rough):
+            raise _undefined(mdp, int(owner[own[0]]), "gains and losses can cancel for ever")
+    return sinking, rows
+
+
+def _costly_but_for(part: MDP, free: Array, settings: Settings) -> bool:
+    """Whether, with its free loops merged, every way of staying in this component has a positive gain."""
+    graph = Graph(part)
+    labels, rank = graph.end_components(free)[0], np.zeros(part.n_states, np.int64)
+    merged = Graph(quotient(graph, labels, np.flatnonzero(~free), part.costs, None, rank)[0])
+    parts, inside = merged.end_components(merged.mdp.actions >= 0)
+    every = np.ones(parts.max() + 1, bool)
+    return all(found.lower > 0 for *_, found, _ in _gains(merged, parts, inside, every, settings))
+
+
+def _gains(
+    graph: Graph, labels: Array, inside: Array, wanted: Array, settings: Settings
+) -> Iterator[tuple[int, Array, MDP, Certificate, str | None]]:
+    """For each wanted end component: its label, its rows, itself as an MDP, and its gain."""
+    mdp, costs = graph.mdp, graph.mdp.costs
+    rows = np.flatnonzero(inside & np.append(wanted, False)[labels[graph.owner]])
+    rows = rows[np.argsort(labels[graph.owner[rows]], kind="stable")]
+    place = np.zeros(mdp.n_states, np.int32)
+    for own in (
+        np.split(rows, np.flatnonzero(np.diff(labels[graph.owner[rows]])) + 1) if len(rows) else ()
+    ):
+        states, starts = np.unique(graph.owner[own], return_index=True)
+        place[states], moves = np.arange(len(states)), mdp.transitions[own]
+        moves.eliminate_zeros()
+        moves = csr_array((moves.data, place[moves.indices], moves.indptr), (len(own), len(states)))
+        part = MDP(
+            moves, costs[own], False, np.append(starts, len(own)), own, np.eye(1, len(states))[0]
+        )
+        guess = small_guess(part, part.costs, 1.0)
+        run = iterate(MatrixOperator(part, Average()), settings, Start(), guess).uninterrupted()
+        yield int(labels[states[0]]), own, part, run.certificate, run.failure
+
+
+def _undefined(mdp: MDP, state: int, cause: str) -> ModelError:
+    return ModelError(
+        f"state {name_of(mdp.state_names, state)}: its total is not defined, since from there "
+        f"{cause}. Use the average, a discount or a horizon."
+    )
+
+
+def at_start(start: Floats, values: Floats, side: int) -> float:
+    """The mean under the start distribution, rounded to this side."""
+    terms = (start[start > 0] * values[start > 0]).tolist()
+    if not all(map(math.isfinite, terms)):
+        return side * math.inf if math.isnan(total := sum(terms)) else total
+    return math.fsum(terms) + side * (len(terms) > 1) * 4 * EPS * math.fsum(map(abs, terms))

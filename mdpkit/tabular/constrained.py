@@ -1,0 +1,149 @@
+"""The exact linear program over occupation measures, with or without limits on further costs.
+
+Its answer is not trusted. The optimum with the limits priced in bounds the value from one side, and
+the policy's own value, with its use of each limit, bounds it from the other.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mdpkit.core.arrays import EPS, Floats
+from mdpkit.core.criteria import Average, Criterion, Total, refuse_horizon
+from mdpkit.core.errors import ModelError, NotConverged
+from mdpkit.core.mdp import MDP
+from mdpkit.core.numbers import floats
+from mdpkit.core.results import Solution
+from mdpkit.core.settings import FINITE_TOLERANCE, Settings
+from mdpkit.exact.graphs import Graph
+from mdpkit.exact.iteration import finished
+from mdpkit.tabular import solving
+
+
+class Program(NamedTuple):
+    occupation: Floats  # [pairs]
+    values: Floats  # costs, up to a constant
+    prices: Floats
+
+
+def checked_limits(mdp: MDP, limits: Any) -> tuple[Floats, Floats]:
+    """Each limit's costs [limits, pairs], and its most."""
+    rows, ends = [], []
+    for number, limit in enumerate(limits if isinstance(limits, Sequence) else [limits]):
+        if not (isinstance(limit, Sequence) and len(limit) == 2 and np.ndim(limit[1]) == 0):
+            raise ModelError(f"limits: entry {number} is not a pair (costs, most).")
+        costs = floats(limit[0], f"limit {number}")
+        if costs.shape == (mdp.n_states, mdp.n_actions):
+            costs = costs[mdp.states, mdp.actions]
+        elif costs.shape == (mdp.n_states,):
+            costs = costs[mdp.states]
+        else:
+            raise ModelError(
+                f"limit {number}: its costs have the shape {costs.shape}. Give them by state, or as a "
+                f"table {(mdp.n_states, mdp.n_actions)}."
+            )
+        rows.append(costs)
+        ends.append(float(floats(limit[1], f"limit {number}")))
+        if not np.isfinite(costs).all() or not np.isfinite(ends[-1]):
+            raise ModelError(f"limit {number}: it has a number that is not finite.")
+    return np.reshape(rows, (-1, len(mdp.actions))), np.array(ends)
+
+
+def solve_program(
+    mdp: MDP, criterion: Criterion, settings: Settings, further: Floats, most: Floats
+) -> Solution:
+    refuse_horizon(criterion, "the linear program")
+    settings, tol = replace(settings, method="auto"), settings.tol or FINITE_TOLERANCE
+    found = _program(mdp, criterion, settings, further, most)
+    if not len(most):
+        solution = solving.solve(mdp, criterion, settings, found.values)
+        return replace(
+            solution, method="linear-program", occupation=mdp.table(found.occupation, 0.0)
+        )
+    fine, sign = replace(settings, tol=tol / 100, progress=None), -1 if mdp.maximize else 1
+    priced = solving.solve(mdp.paying(mdp.costs + found.prices @ further), criterion, fine)
+    # Where the program never goes, the policy heads for where it does, or does what is best.
+    totals = np.add.reduceat(found.occupation, mdp.offsets[:-1])
+    met = totals > 1e-12 * totals.max()
+    rows = np.flatnonzero(mdp.actions == priced.policy[mdp.states])
+    if isinstance(criterion, Average):
+        back = Graph(mdp).surely(np.ones(len(mdp.actions), bool), met)[0].rows
+        rows = np.where(back >= 0, back, rows)
+    weights = np.where(
+        met[mdp.states],
+        found.occupation / np.where(met, totals, 1)[mdp.states],
+        np.bincount(rows, minlength=len(mdp.actions)),
+    )
+    own = solving.evaluate(mdp, weights, mdp.table(weights, 0.0), criterion, fine)
+    spent = [solving.evaluate(mdp.paying(costs), weights, (), criterion, fine) for costs in further]
+    paid = float(found.prices @ most)
+    dual = (
+        priced.lower
+        - paid
+        - 4 * EPS * (len(most) + 2) * (abs(priced.lower) + found.prices @ np.abs(most))
+    )
+    primal = max(sign * own.lower, sign * own.upper, dual)
+    lower, upper = sorted((sign * float(dual), sign * float(primal)))
+    over = [
+        s.upper - end > tol * max(abs(end), 1e-3 * np.abs(c).max())
+        for s, end, c in zip(spent, most, further, strict=True)
+    ]
+    failure = None
+    if any(over) or upper - lower > tol * max(abs(primal), 1e-3 * np.abs(mdp.costs).max()):
+        failure = "the program's policy misses its value or its limits, as it can if it splits into several recurrent classes"
+        lower, upper = (
+            (lower, upper)
+            if not any(over)
+            else (-np.inf, upper)
+            if mdp.maximize
+            else (lower, np.inf)
+        )
+    solution = replace(
+        own, value=(lower + upper) / 2, lower=lower, upper=upper, method="linear-program",
+        occupation=mdp.table(found.occupation, 0.0), shadow_prices=found.prices,
+        spent=np.array([s.value for s in spent]), seconds=settings.elapsed(),
+    )  # fmt: skip
+    return finished(solution, failure)
+
+
+def _program(
+    mdp: MDP, criterion: Criterion, settings: Settings, further: Floats, most: Floats
+) -> Program:
+    import cvxpy as cp
+
+    pairs = len(mdp.actions)
+    leaving = csr_array((np.ones(pairs), np.arange(pairs), mdp.offsets))
+    flows, x = leaving - criterion.discount * mdp.transitions.T, cp.Variable(pairs, nonneg=True)
+    if isinstance(criterion, Average):
+        # Rows that are taken only on the way carry the start to the classes that it can reach.
+        passing = cp.Variable(pairs, nonneg=True)
+        rules = [flows @ x == 0, leaving @ x + flows @ passing == mdp.start]
+    elif isinstance(criterion, Total):
+        ends = Graph(mdp).end_components((mdp.costs == 0) & ~further.any(axis=0))[0] >= 0
+        rules = [flows @ x + cp.multiply(ends, cp.Variable(len(ends), nonneg=True)) == mdp.start]
+    else:
+        rules = [flows @ x == mdp.start]
+    unit, units = np.abs(mdp.costs).max() or 1.0, np.abs(further).max(axis=1, initial=1e-300)
+    limits = [(further / units[:, None]) @ x <= most / units] if len(most) else []
+    problem = cp.Problem(cp.Minimize(mdp.costs / unit @ x), rules + limits)
+    options = {f"{side}_feasibility_tolerance": 1e-10 for side in ("primal", "dual")}
+    try:
+        problem.solve(solver=cp.HIGHS, time_limit=float(settings.seconds or 1e9), **options)
+    except (cp.SolverError, ValueError) as error:
+        raise NotConverged(f"the linear program was not solved: {error}") from None
+    if problem.status == cp.INFEASIBLE and len(most):
+        alone = [solving.solve(mdp.paying(costs), criterion, settings).value for costs in further]
+        reach = "; ".join(
+            f"limit {k} is {b:.6g} and its least is {a:.6g}"
+            for k, (a, b) in enumerate(zip(alone, most, strict=True))
+        )
+        raise ModelError(f"limits: no policy meets them all. Taken alone, {reach}. Raise one.")
+    if problem.status != cp.OPTIMAL:
+        raise NotConverged(
+            f"the linear program is {problem.status}. Is a value infinite, or the time too short?"
+        )
+    prices = np.maximum(limits[0].dual_value, 0) * unit / units if limits else np.zeros(0)
+    return Program(np.maximum(x.value, 0.0), -unit * rules[0].dual_value, prices)

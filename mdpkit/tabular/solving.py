@@ -1,0 +1,92 @@
+"""A finite MDP's optimum and its policies' values, by the route that its criterion needs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.criteria import Average, Criterion, Total
+from mdpkit.core.mdp import MDP
+from mdpkit.core.results import Progress, Solution
+from mdpkit.core.settings import Settings
+from mdpkit.exact.certificate import Start
+from mdpkit.exact.graphs import Graph
+from mdpkit.exact.iteration import finished, iterate, rewarding
+from mdpkit.exact.matrix import MatrixOperator
+from mdpkit.exact.operator import Operator
+from mdpkit.exact.settling import Settled, at_start, state_gains, total_costs
+from mdpkit.exact.small import small_guess
+from mdpkit.tabular.details import TableDetails
+
+
+def solve(
+    mdp: MDP, criterion: Criterion, settings: Settings, guess: Floats | None = None
+) -> Solution:
+    if settled := _settled(mdp, criterion, settings, 0):
+        return _by_state(mdp, criterion, settings, settled, mdp.actions[settled.rows], mdp)
+    operator = MatrixOperator(mdp, criterion)
+    if guess is None and settings.method == "auto":
+        guess = small_guess(mdp, operator.costs, criterion.discount)
+    return _iterated(mdp, operator, criterion, settings, None, guess)
+
+
+def evaluate(
+    mdp: MDP, weights: Floats, given: Any, criterion: Criterion, settings: Settings
+) -> Solution:
+    """`weights` are the policy's chances of the rows, and `given` is what the result shows as it."""
+    if criterion.discount == 1:
+        chain, terms = mdp.mixed(weights)
+        if settled := _settled(chain, criterion, settings, terms):
+            return _by_state(chain, criterion, settings, settled, given, mdp)
+    return _iterated(
+        mdp, MatrixOperator(mdp, criterion).fixed(weights), criterion, settings, given, None
+    )
+
+
+def _settled(mdp: MDP, criterion: Criterion, settings: Settings, terms: int) -> Settled | None:
+    """None where one bracket serves every state."""
+    if isinstance(criterion, Total):
+        return total_costs(Graph(mdp), settings, terms)
+    if not isinstance(criterion, Average):
+        return None
+    labels, inside = (graph := Graph(mdp)).end_components(np.ones(len(mdp.actions), bool))
+    if labels.max() == 0:
+        return None
+    found = state_gains(graph, labels, inside, settings, terms)
+    return found if found.failure or found.lower.max() > found.upper.min() else None
+
+
+def _iterated(
+    mdp: MDP, operator: Operator, criterion: Criterion, settings: Settings, policy: Any,
+    guess: Floats | None,
+) -> Solution:  # fmt: skip
+    start = mdp.support
+    run = iterate(operator, rewarding(settings) if mdp.maximize else settings, Start(*start), guess)
+    rows = run.certificate.actions
+    details = TableDetails(mdp, lambda: operator.chain(rows), operator)
+    chosen = mdp.actions[rows] if policy is None else policy
+    return run.solution(criterion, scope_of(mdp), chosen, details, maximize=mdp.maximize)
+
+
+def _by_state(
+    solved: MDP, criterion: Criterion, settings: Settings, found: Settled, policy: Any, mdp: MDP
+) -> Solution:
+    lower, upper = (0.0 - found.upper, 0.0 - found.lower) if mdp.maximize else found[:2]
+    low, high = at_start(mdp.start, lower, -1), at_start(mdp.start, upper, 1)
+    operator, rows = MatrixOperator(solved, Average()), found.rows
+    resting: Array | None = found.resting if solved is mdp else None
+    details = TableDetails(mdp, lambda: operator.chain(rows), operator, solved.costs[rows], resting)
+    history = (Progress(found.backups, settings.elapsed(), low, high, mdp.n_states),)
+    solution = Solution(
+        (low + high) / 2, low, high, policy, criterion, scope_of(mdp), np.zeros(mdp.n_states),
+        (0.0, 0.0), history, "end-components", 0, settings.elapsed(), details, floor=lower,
+        ceiling=upper,
+    )  # fmt: skip
+    if isinstance(criterion, Total):
+        solution = replace(solution, relative_values=solution.values)
+    return finished(solution, found.failure)
+
+
+def scope_of(mdp: MDP) -> str:
+    return f"the MDP of {mdp.n_states:,} states"
