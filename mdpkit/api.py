@@ -1,6 +1,7 @@
 """The public verbs."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,12 +20,11 @@ from mdpkit.core.results import Progress, Solution
 from mdpkit.core.settings import Settings
 from mdpkit.coupled.component import Component
 from mdpkit.coupled.whittle import checked_indices
-from mdpkit.formats.model_file import read_model, write_model
-from mdpkit.formats.network_file import read_network
+from mdpkit.formats import files
+from mdpkit.formats.files import ENDINGS
 from mdpkit.learn.run import Run, Schedule, Status
 from mdpkit.learn.simulator import Simulator, SimulatorModel
 from mdpkit.queueing.network import Network
-from mdpkit.storage.archive import is_archive
 from mdpkit.storage.atomic import PathLike
 from mdpkit.storage.policies import read_policy, write_policy
 from mdpkit.tabular.model import TabularModel
@@ -34,19 +34,26 @@ from mdpkit.verification.report import Comparison, Report
 ModelLike = Model | MDP | PathLike
 
 
-def load(source: PathLike) -> Any:
-    """A model from a file's path, or from the gallery by name."""
-    text = os.path.expanduser(source)
-    if os.path.isfile(text) and is_archive(text):
-        return read_model(text)
-    if os.path.isfile(text) or text.lower().endswith(".toml") or not isinstance(source, str):
-        return read_network(Path(text))
-    return gallery.build(text)
+def load(source: PathLike, **options: Any) -> Any:
+    """A model from a file's path, or from the gallery by name.
+
+    Options may also follow in the text, as in "gambler:goal=64" or "robot.drn:goal=home".
+    """
+    name = os.path.expanduser(source)
+    if isinstance(source, str) and not os.path.isfile(name) and not name.lower().endswith(ENDINGS):
+        head, _, tail = name.rpartition(":")
+        if head and not re.match(r"[/\\]", tail):
+            parts = (part.partition("=") for part in filter(None, tail.split(",")))
+            name, options = head, {key.strip(): value.strip() for key, _, value in parts} | options
+    if os.path.isfile(name) or name.lower().endswith(ENDINGS) or not isinstance(source, str):
+        return files.read(Path(name), options)
+    return gallery.build(name, options)
 
 
-def save(model: ModelLike, path: PathLike) -> None:
-    """Write a weakly coupled problem to exactly this path, for `load` and the command line."""
-    write_model(_model(model), path)
+def save(given: MDP | Model | Solution, path: PathLike) -> None:
+    """Write an MDP or a weakly coupled problem in mdpkit's own format, or an MDP to a name that
+    ends in .drn in Storm's. A solution of an MDP is written as CSV."""
+    files.write(given, path)
 
 
 def models() -> dict[str, str]:

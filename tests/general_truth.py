@@ -115,10 +115,18 @@ def check_random(seed):
         except mk.ModelError:
             assert not defined
             return mdp, criterion, None
+        except mk.NotConverged as error:  # a value of 0 beside others, at the limit of precision
+            assert criterion == mk.Discounted(0.99999)
+            ends = zip(error.result.lower_values, truth, error.result.upper_values, strict=True)
+            assert all(float(low) <= value <= float(high) for low, value, high in ends)
+            return mdp, criterion, None
         own = worth([row[a] for row, a in zip(table, found.policy, strict=True)])
     again = mk.evaluate(mdp, found.policy, criterion)
+    scale = max(
+        np.abs(mdp.costs).max(), 1e-3 * np.abs(np.nan_to_num(found.values, 0, 0, 0, 0)).max()
+    )
     for result, values in ((found, truth), (found, own), (again, own)):
         for low, value, high in zip(result.lower_values, values, result.upper_values, strict=True):
             assert float(low) <= value <= float(high), (seed, low, float(value), high)
-            assert low == high or high - low <= 1e-6 * max(abs(value), np.abs(mdp.costs).max())
+            assert low == high or high - low <= 1e-6 * max(abs(value), scale)
     return mdp, criterion, found

@@ -132,3 +132,15 @@ def test_a_weakly_coupled_problem_from_a_file(run):
     assert 8.602 < bound["value"] < 8.931961 and bound["side"] == "upper"
     assert "5,184" in run("show ev.model --plot dual.png")[1]
     assert run("solve inventory")[0] == 2
+
+
+def test_a_table_of_transitions(run, tmp_path):
+    (tmp_path / "m.csv").write_text("From;Action;To;Prob;Cost\na;go;b;0,5;2\na;go;a;0,5;2\nb\n")
+    status, out, _ = run("solve m.csv --total --json --table values.csv")
+    assert status == 0 and json.loads(out)["value"] == pytest.approx(4)
+    assert '"go"' in (tmp_path / "values.csv").read_text()
+    assert json.loads(run("solve m.csv --horizon 2 --json --out p")[1])["value"] == pytest.approx(3)
+    assert (
+        run("verify m.csv p --horizon 2 --report r.html")[0] == 0
+        and "pairs" in run("show m.csv")[1]
+    )

@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix
 TOL = 1e-6
 
 
-def storm_average(mdp, sound):
+def storm_model(mdp, goal=()):
     entries = mdp.transitions.tocoo()
     builder = stormpy.datastructures.SparseMatrixBuilder[float](
         rows=entries.shape[0],
@@ -25,9 +25,20 @@ def storm_average(mdp, sound):
     labels = stormpy.models.StateLabeling(mdp.n_states)
     labels.add_label("init")
     labels.add_label_to_state("init", 0)
+    labels.add_label("goal")
+    for state in goal:
+        labels.add_label_to_state("goal", int(state))
     costs = stormpy.models.SparseRewardModel[float](None, mdp.costs.tolist())
     parts = stormpy.models.SparseModelComponents[float](builder.build(), labels, {"cost": costs})
-    model, query = stormpy.models.SparseMdp[float](parts), stormpy.parse_property("Rmin=? [LRA]")
+    return stormpy.models.SparseMdp[float](parts)
+
+
+def storm_average(mdp, sound):
+    return storm_check(storm_model(mdp), "Rmin=? [LRA]", sound)
+
+
+def storm_check(model, text, sound):
+    query = stormpy.parse_property(text)
     environment = stormpy.environments.sound() if sound else stormpy.Environment()
     result, seconds = timed(
         lambda: stormpy.model_checking(

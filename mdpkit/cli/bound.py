@@ -32,7 +32,10 @@ def bound(
     if out:
         check_writable(out)
     found = api.bound(
-        loaded, shared.criterion_of(discount, horizon, average), method=method, seconds=seconds
+        loaded,
+        shared.criterion_of(discount, horizon, average, False),
+        method=method,
+        seconds=seconds,
     )
     if json:
         keys = ("value", "method", "side", "proved", "interval", "seconds")

@@ -2,13 +2,15 @@
 
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from mdpkit import api, plots
 from mdpkit.cli import options as shared
 from mdpkit.cli.output import say, say_json, say_table
+from mdpkit.core.errors import ModelError
+from mdpkit.core.mdp import MDP
 from mdpkit.coupled.layout import Layout
 from mdpkit.coupled.problem import WeaklyCoupled
 from mdpkit.queueing.declaration import destinations
@@ -41,12 +43,30 @@ def show(
 ) -> None:
     """Describe one model: its routes, loads and sizes."""
     loaded = api.load(model)
-    (_show_network if isinstance(loaded, Network) else _show_coupled)(loaded, plot, json)
+    if isinstance(loaded, Network):
+        return _show_network(loaded, plot, json)
+    facts = _mdp_facts(loaded) if isinstance(loaded, MDP) else _coupled_facts(loaded)
+    if plot and isinstance(loaded, MDP):
+        raise ModelError("--plot: a finite MDP has no picture. Leave it out.")
+    if plot:
+        plots.save(plots.dual_function(loaded), plot)
+    if json:
+        return say_json({key.replace(" ", "_"): value for key, value in facts.items()})
+    say_table((key, str(value)) for key, value in facts.items())
 
 
-def _show_coupled(problem: WeaklyCoupled, plot: Path | None, json: bool) -> None:
+def _mdp_facts(mdp: MDP) -> dict[str, Any]:
+    counts = {"states": mdp.n_states, "pairs": len(mdp.actions), "transitions": mdp.transitions.nnz}
+    return {
+        "name": mdp.name,
+        "criterion": str(mdp.criterion),
+        "payoff": shared.payoff(mdp),
+    } | counts
+
+
+def _coupled_facts(problem: WeaklyCoupled) -> dict[str, Any]:
     stack, layouts = problem.stack, [Layout(problem.stack, folded) for folded in (False, True)]
-    facts = {
+    return {
         "name": problem.name,
         "criterion": str(problem.criterion),
         "components": stack.components,
@@ -59,11 +79,6 @@ def _show_coupled(problem: WeaklyCoupled, plot: Path | None, json: bool) -> None
         "joint states": layouts[0].size_text(),
         "by symmetry": layouts[1].size_text(),
     }
-    if plot:
-        plots.save(plots.dual_function(problem), plot)
-    if json:
-        return say_json({key.replace(" ", "_"): value for key, value in facts.items()})
-    say_table((key, str(value)) for key, value in facts.items())
 
 
 def _show_network(network: Network, plot: Path | None, json: bool) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mdpkit.core.criteria import Average, Criterion, Discounted, Horizon
+from mdpkit.core.criteria import Average, Criterion, Discounted, Horizon, Total
 from mdpkit.core.errors import ModelError
 from mdpkit.queueing.region import Cap
 
@@ -14,6 +14,7 @@ Discount = Annotated[
     float | None, Option(help="Discount per step, or per unit of time on a network.")
 ]
 Periods = Annotated[int | None, Option("--horizon", help="Sum over this many periods.")]
+Summed = Annotated[bool, Option("--total", help="The sum over all steps, on a finite MDP.")]
 LongRun = Annotated[
     bool, Option("--average", help="The long-run average: the default, if the model names none.")
 ]
@@ -28,13 +29,17 @@ Seconds = Annotated[float | None, Option(help="Stop after this long, with the be
 Gigabytes = Annotated[float | None, Option(help="The most memory to use.")]
 
 
-def criterion_of(discount: float | None, horizon: int | None, average: bool) -> Criterion | None:
+def criterion_of(
+    discount: float | None, horizon: int | None, average: bool, total: bool
+) -> Criterion | None:
     """None leaves it to the model."""
-    if average and (discount, horizon) != (None, None):
-        raise ModelError("--average: it takes no --discount or --horizon.")
+    if average + total + ((discount, horizon) != (None, None)) > 1:
+        raise ModelError("give one of --average, --total, or --discount and --horizon.")
     if horizon is not None:
         return Horizon(horizon, 1.0 if discount is None else discount)
-    return Average() if average else None if discount is None else Discounted(discount)
+    if discount is not None:
+        return Discounted(discount)
+    return Average() if average else Total() if total else None
 
 
 def payoff(model: Any) -> str:

@@ -10,6 +10,7 @@ from mdpkit import api, plots
 from mdpkit.cli import options as shared
 from mdpkit.cli.output import NOT_CONVERGED, ProgressLine, note, say_json, say_table
 from mdpkit.core.errors import Interrupted, ModelError, NotConverged
+from mdpkit.core.mdp import MDP
 from mdpkit.core.results import Solution, bracket_text
 from mdpkit.core.settings import METHODS
 from mdpkit.queueing.network import Network
@@ -24,11 +25,15 @@ def solve(
     discount: shared.Discount = None,
     horizon: shared.Periods = None,
     average: shared.LongRun = False,
+    total: shared.Summed = False,
     tol: Annotated[float | None, Option(help="The bracket's relative width.")] = None,
     method: Annotated[str, Option(help=", ".join(METHODS))] = "auto",
     seconds: shared.Seconds = None,
     gigabytes: shared.Gigabytes = None,
     out: Annotated[Path | None, Option(help="Save the policy here.")] = None,
+    table: Annotated[
+        Path | None, Option(help="Write each state's value and action as CSV.")
+    ] = None,
     plot: Annotated[Path | None, Option(help="Draw the switching curves (PNG, SVG, PDF).")] = None,
     plot_bracket: Annotated[Path | None, Option(help="Draw the bracket as it narrowed.")] = None,
     json: shared.Json = False,
@@ -37,8 +42,10 @@ def solve(
     loaded = api.load(model)
     if plot and not isinstance(loaded, Network):
         raise ModelError("--plot: switching curves are for networks. Leave it out.")
-    if out:
-        check_writable(out)
+    if table and not isinstance(loaded, MDP):
+        raise ModelError("--table: it is for a finite MDP. Leave it out.")
+    for path in filter(None, [out, table]):
+        check_writable(path)
     for picture in filter(None, [plot, plot_bracket]):
         plots.check_picture(picture)
     failure = None
@@ -46,7 +53,7 @@ def solve(
         with ProgressLine() as progress:
             solution = api.solve(
                 loaded,
-                shared.criterion_of(discount, horizon, average),
+                shared.criterion_of(discount, horizon, average, total),
                 cap=shared.cap_of(cap, total_cap, weights),
                 tol=tol,
                 method=method,
@@ -65,6 +72,8 @@ def solve(
         say_table(_as_rows(solution, shared.payoff(loaded), converged=not failure))
     if out:
         api.save_policy(loaded, solution.policy, out)
+    if table:
+        api.save(solution, table)
     if plot:
         plots.save(plots.switching_curves(loaded, solution.policy), plot)
     if plot_bracket:

@@ -45,7 +45,7 @@ def train(
         plots.check_picture(plot)
     given = {"estimator": estimator, "multipliers": multipliers, "penalty": penalty}
     options = {name: value for name, value in given.items() if value is not None}
-    criterion = shared.criterion_of(discount, horizon, average)
+    criterion = shared.criterion_of(discount, horizon, average, False)
     try:
         run = api.train(
             loaded, algorithm, criterion, minutes=minutes, steps=steps,

@@ -25,6 +25,7 @@ def verify(
     discount: shared.Discount = None,
     horizon: shared.Periods = None,
     average: shared.LongRun = False,
+    total: shared.Summed = False,
     seconds: Seconds = None,
     seed: Seed = 0,
     report: Annotated[Path | None, Option(help="Write one self-contained HTML page.")] = None,
@@ -36,7 +37,7 @@ def verify(
     found = api.verify(
         model,
         policy,
-        shared.criterion_of(discount, horizon, average),
+        shared.criterion_of(discount, horizon, average, total),
         max_gap=max_gap,
         seconds=seconds,
         seed=seed,
@@ -61,6 +62,7 @@ def compare(
     discount: shared.Discount = None,
     horizon: shared.Periods = None,
     average: shared.LongRun = False,
+    total: shared.Summed = False,
     seconds: Seconds = None,
     seed: Seed = 0,
     json: shared.Json = False,
@@ -69,7 +71,7 @@ def compare(
     found = api.compare(
         model,
         policies,
-        shared.criterion_of(discount, horizon, average),
+        shared.criterion_of(discount, horizon, average, total),
         max_gap=max_gap,
         seconds=seconds,
         seed=seed,

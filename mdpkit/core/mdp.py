@@ -110,6 +110,13 @@ class MDP:
         return builders.from_gymnasium(env)
 
     @classmethod
+    def from_frame(cls, frame: Any, start: Any = None) -> "MDP":
+        """From a pandas table with a row for each transition. docs/models.md has its columns."""
+        from mdpkit.core import frames
+
+        return frames.from_frame(frame, start, lambda row: f"row {frame.index[row]}")
+
+    @classmethod
     def from_rates(
         cls, states: Any, actions: Any, rates: Any, *, costs: Any = None, rewards: Any = None,
         **more: Any,

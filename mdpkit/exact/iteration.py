@@ -65,13 +65,14 @@ def finished(solution: Solution, failure: str | None) -> Solution:
 
 
 def negated(progress: Progress) -> Progress:
-    return progress._replace(lower=-progress.upper, upper=-progress.lower)
+    return Progress(*progress[:2], -progress.upper, -progress.lower, progress.states)
 
 
 def rewarding(settings: Settings) -> Settings:
     """For a model whose costs are negated rewards: its progress reports then show rewards."""
-    report = settings.progress
-    return replace(settings, progress=report and (lambda progress: report(negated(progress))))
+    if (report := settings.progress) is None:
+        return settings
+    return replace(settings, progress=lambda progress: report(negated(progress)))
 
 
 def iterate(

@@ -1,20 +1,24 @@
-"""mdpkit's own file for a model. The format is in docs/coupled.md."""
+"""mdpkit's own file for a model. The format is in docs/models.md."""
 
-from dataclasses import asdict
+import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from mdpkit.core.arrays import Array
-from mdpkit.core.criteria import Average, Discounted, Horizon
+from mdpkit.core.criteria import Average, Discounted, Horizon, Total
 from mdpkit.core.errors import ModelError
+from mdpkit.core.mdp import MDP
 from mdpkit.coupled.component import Component, Part
 from mdpkit.coupled.problem import WeaklyCoupled
 from mdpkit.storage.archive import read_archive, write_archive
 from mdpkit.storage.atomic import PathLike
 
 FORMAT, VERSION = "mdpkit-model", 1
-CRITERIA: dict[str, Any] = {kind.__name__: kind for kind in (Average, Discounted, Horizon)}
+CRITERIA: dict[str, Any] = {kind.__name__: kind for kind in (Average, Discounted, Horizon, Total)}
+FACTS = ("state_names", "action_names", "maximize", "clock", "exponential")
 STORED = (
     "kinds", "sizes", "widths", "first_row", "indptr", "targets", "chances", "rewards", "usage",
     "starts", "exogenous", "exogenous_start", "budget", "equal",
@@ -22,26 +26,81 @@ STORED = (
 
 
 def write_model(model: Any, path: PathLike) -> None:
-    if not isinstance(model, WeaklyCoupled):
-        raise ModelError(
-            f"model: a {type(model).__name__} cannot be saved. A network's file is TOML."
-        )
-    criterion = {"type": type(model.criterion).__name__, **asdict(model.criterion)}
-    arrays = {name: getattr(model.stack, name) for name in STORED}
-    arrays["names"] = np.array([str(component.name or "") for component in model.components])
-    header = {"kind": "coupled", "name": model.name, "criterion": criterion}
-    write_archive(path, FORMAT, VERSION, header, arrays)
+    if not isinstance(model, MDP | WeaklyCoupled):
+        raise ModelError(f"a {type(model).__name__} cannot be saved. A network's file is TOML.")
+    criterion = {"type": type(model.criterion).__name__, **vars(model.criterion)}
+    header = {"kind": "mdp" if isinstance(model, MDP) else "coupled", "name": model.name}
+    arrays = (
+        _mdp_arrays(model)
+        if isinstance(model, MDP)
+        else {n: getattr(model.stack, n) for n in STORED}
+    )
+    if terminal := criterion.pop("terminal", None):
+        arrays["terminal"] = np.array(terminal)
+    if isinstance(model, WeaklyCoupled):
+        arrays["names"] = np.array([str(component.name or "") for component in model.components])
+    write_archive(path, FORMAT, VERSION, header | {"criterion": criterion}, arrays)
 
 
-def read_model(path: PathLike) -> WeaklyCoupled:
+def read_model(path: PathLike) -> MDP | WeaklyCoupled:
     """It goes through the same checks as a model that is declared in Python."""
     header, arrays = read_archive(path, FORMAT, VERSION)
     try:
-        criterion = CRITERIA[header["criterion"].pop("type")](**header["criterion"])
-        shared = (arrays[key] for key in ("budget", "equal", "exogenous", "exogenous_start"))
-        return WeaklyCoupled(_components(arrays), *shared, criterion, header["name"])  # type: ignore[call-arg, arg-type]
-    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
+        terms = header["criterion"] | {key: arrays[key] for key in arrays.keys() & {"terminal"}}
+        criterion, name = CRITERIA[terms.pop("type")](**terms), str(header["name"])
+        if header["kind"] == "mdp":
+            return replace(_mdp(arrays), criterion=criterion, name=name)
+        shared = {key: arrays[key] for key in ("budget", "equal", "exogenous", "exogenous_start")}
+        return WeaklyCoupled(_components(arrays), **shared, criterion=criterion, name=name)
+    except (AttributeError, KeyError, IndexError, RecursionError, TypeError, ValueError) as error:
         raise ModelError(f"{path}: the model is damaged ({error}). Save it again.") from None
+
+
+def _mdp_arrays(mdp: MDP) -> dict[str, Array]:
+    def plain(value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic | range):
+            raise ModelError(
+                f"the name {value!r} cannot be saved. Use text, numbers, or tuples of them."
+            )
+        return np.asarray(value).tolist()
+
+    facts = {key: getattr(mdp, key) for key in FACTS}
+    matrix, text = mdp.transitions, json.dumps(facts, default=plain).encode()
+    arrays = {"indptr": matrix.indptr, "targets": matrix.indices, "chances": matrix.data}
+    own = {
+        key: getattr(mdp, key) for key in ("offsets", "actions", "payoffs", "start", "durations")
+    }
+    return (
+        arrays
+        | {k: v for k, v in own.items() if v is not None}
+        | {"facts": np.frombuffer(text, np.uint8)}
+    )
+
+
+def _mdp(arrays: dict[str, Array]) -> MDP:
+    def named(value: Any) -> Any:
+        return tuple(map(named, value)) if isinstance(value, list) else value
+
+    facts, offsets = json.loads(arrays["facts"].tobytes()), arrays["offsets"]
+    owners = np.searchsorted(offsets, np.arange(len(arrays["actions"])), "right") - 1
+    moves = csr_array(
+        (arrays["chances"], arrays["targets"], arrays["indptr"]), (len(owners), len(offsets) - 1)
+    )
+    moves.check_format(full_check=True)
+    more = {key: named(facts[key]) for key in ("state_names", "action_names")}
+    more["rewards" if facts["maximize"] else "costs"] = arrays["payoffs"]
+    mdp = MDP.from_pairs(
+        owners,
+        arrays["actions"],
+        moves,
+        start=arrays["start"],
+        durations=arrays.get("durations"),
+        **more,
+    )
+    # Rescaling the rows a second time could move their last bits, and so the fingerprint.
+    if mdp.transitions.nnz == moves.nnz and np.allclose(mdp.transitions.data, moves.data, 1e-14, 0):
+        mdp.transitions.data[:] = moves.data
+    return replace(mdp, clock=facts["clock"], exponential=bool(facts["exponential"]))
 
 
 def _components(arrays: dict[str, Array]) -> list[Component]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.formats.network_file import read_network
-from mdpkit.gallery import coupled
+from mdpkit.gallery import coupled, finite
 from mdpkit.gallery.six_class import extended_six_class
 
 NETWORKS = Path(__file__).parent / "networks"
@@ -20,6 +20,11 @@ FAMILIES: dict[str, Callable[..., Any]] = {
     "inventory": coupled.inventory,
     "non-indexable": coupled.non_indexable,
     "whittle-gap": coupled.whittle_gap,
+    "forest": finite.forest,
+    "garnet": finite.garnet,
+    "gambler": finite.gambler,
+    "car-rental": finite.car_rental,
+    "access-control": finite.access_control,
 }
 
 
@@ -39,21 +44,19 @@ def entries() -> dict[str, Entry]:
     return found
 
 
-def build(text: str) -> Any:
-    name, _, settings = text.partition(":")
+def build(name: str, settings: dict[str, Any]) -> Any:
     known = entries()
     if (entry := known.get(name.strip().lower())) is None:
-        raise ModelError(f"model {text!r}: no such file or gallery name. {suggest(name, known)}")
+        raise ModelError(f"model {name!r}: no such file or gallery name. {suggest(name, known)}")
     parameters = inspect.signature(entry.build).parameters
     arguments = {}
-    for setting in filter(None, settings.split(",")):
-        key, _, value = (part.strip() for part in setting.partition("="))
+    for key, value in settings.items():
         if (key := ALIASES.get(key.lower(), key.lower())) not in parameters:
             remedy = suggest(key, parameters) if parameters else "This model takes none."
             raise ModelError(f"model {name!r}: parameter {key!r} is unknown. {remedy}")
         kind = type(parameters[key].default)
         try:
-            arguments[key] = kind(value)
+            arguments[key] = kind(str(value))
         except ValueError:
             raise ModelError(
                 f"model {name!r}: {key}={value!r} is not a number like {parameters[key].default}."

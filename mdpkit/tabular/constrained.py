@@ -56,7 +56,7 @@ def solve_program(
     mdp: MDP, criterion: Criterion, settings: Settings, further: Floats, most: Floats
 ) -> Solution:
     refuse_horizon(criterion, "the linear program")
-    settings, tol = replace(settings, method="auto"), settings.tol or FINITE_TOLERANCE
+    settings, tol = replace(settings, method="auto", limits=None), settings.tol or FINITE_TOLERANCE
     found = _program(mdp, criterion, settings, further, most)
     if not len(most):
         solution = solving.solve(mdp, criterion, settings, found.values)

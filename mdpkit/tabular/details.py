@@ -1,6 +1,5 @@
 """The parts of a finite MDP's result that are computed on demand."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,6 @@ from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.criteria import Average, Total
 from mdpkit.core.mdp import MDP
 from mdpkit.core.results import Details, Solution
-from mdpkit.exact.chain import Chain
 from mdpkit.exact.graphs import Graph
 from mdpkit.exact.longrun import LongRun
 from mdpkit.exact.occupation import occupation
@@ -70,19 +68,19 @@ def _means(mdp: MDP, values: Floats) -> Floats:
 @dataclass
 class TableDetails(Choices):
     mdp: MDP
-    chain: Callable[[], Chain]
     operator: Operator
+    rows: Array
     costs: Floats | None = None  # of the chain, where each state has a bracket of its own
     resting: Array | None = None  # the rows by which an optimal policy can stay for ever
 
     def stationary(self) -> Floats:
-        return occupation(self.operator, self.chain(), self.mdp.start)
+        return occupation(self.operator, self.operator.chain(self.rows), self.mdp.start)
 
     def bias(self, solution: Solution) -> Floats:
         if self.costs is None:
             return super().bias(solution)
         payoffs = -self.costs if self.mdp.maximize else self.costs
-        return LongRun(self.chain().matrix()).bias(payoffs - solution.values)
+        return LongRun(self.operator.chain(self.rows).matrix()).bias(payoffs - solution.values)
 
     def following(self, solution: Solution, period: int) -> Floats:
         return super().following(solution, period) if self.costs is None else solution.values

@@ -64,7 +64,7 @@ def _iterated(
     start = mdp.support
     run = iterate(operator, rewarding(settings) if mdp.maximize else settings, Start(*start), guess)
     rows = run.certificate.actions
-    details = TableDetails(mdp, lambda: operator.chain(rows), operator)
+    details = TableDetails(mdp, operator, rows)
     chosen = mdp.actions[rows] if policy is None else policy
     return run.solution(criterion, scope_of(mdp), chosen, details, maximize=mdp.maximize)
 
@@ -76,7 +76,7 @@ def _by_state(
     low, high = at_start(mdp.start, lower, -1), at_start(mdp.start, upper, 1)
     operator, rows = MatrixOperator(solved, Average()), found.rows
     resting: Array | None = found.resting if solved is mdp else None
-    details = TableDetails(mdp, lambda: operator.chain(rows), operator, solved.costs[rows], resting)
+    details = TableDetails(mdp, operator, rows, solved.costs[rows], resting)
     history = (Progress(found.backups, settings.elapsed(), low, high, mdp.n_states),)
     solution = Solution(
         (low + high) / 2, low, high, policy, criterion, scope_of(mdp), np.zeros(mdp.n_states),

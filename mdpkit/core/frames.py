@@ -1,0 +1,160 @@
+"""A table of transitions, one to a row, as a finite MDP."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.errors import ModelError
+from mdpkit.core.mdp import END, MDP
+
+COLUMNS = {
+    "state": ("state", "s", "from", "fromstate", "statefrom", "currentstate", "source", "idstatefrom"),
+    "action": ("action", "a", "decision", "idaction"),
+    "next_state": ("nextstate", "next", "to", "tostate", "stateto", "s'", "snext", "successor", "target", "idstateto"),
+    "probability": ("probability", "prob", "p", "chance", "transitionprobability"),
+    "reward": ("reward", "rewards", "r"),
+    "cost": ("cost", "costs", "c"),
+}  # fmt: skip
+NAMES = ("state", "action", "next_state")
+NEEDED = "state, action, next_state, probability, and reward or cost"
+GROUPED = (
+    r"[-+]?[1-9]\d{0,2}(?:%s\d{3})+"  # could be a whole number with this between its thousands
+)
+
+
+def roles(header: Iterable[Any]) -> dict[str, int]:
+    """The place of each known column. A full name beats a short one; two alike are an error."""
+    words, found = [re.sub(r"\(.*\)|[^a-z0-9']", "", str(cell).lower()) for cell in header], {}
+    for role, spellings in COLUMNS.items():
+        if word := next((word for word in spellings if word in words), None):
+            if words.count(word) > 1:
+                raise ModelError(f"two columns are headed {role}. Keep one.")
+            found[role] = words.index(word)
+    return found
+
+
+def from_frame(frame: pd.DataFrame, start: Any, where: Callable[[int], str]) -> MDP:
+    """`where` names a row, from its position."""
+    places = roles(frame.columns)
+    if not {*NAMES, "probability"} <= places.keys() or ("reward" in places) == ("cost" in places):
+        raise ModelError(f"its columns are {list(frame.columns)[:12]}. Give {NEEDED}.")
+    word = "reward" if "reward" in places else "cost"
+    columns = {role: frame.iloc[:, place] for role, place in places.items()}
+    (owners, targets), names = _coded(columns["state"], columns["next_state"])
+    (actions,), verbs = _coded(columns["action"])
+    chances, payoffs = _numbers([columns["probability"], columns[word]], where)
+    blanks = np.array([owners < 0, actions < 0, targets < 0, np.isnan(chances), np.isnan(payoffs)])
+    # A state alone on its row is terminal.
+    terminal, empty = (
+        ~blanks[0] & blanks[1:4].all(axis=0) & (np.nan_to_num(payoffs) == 0),
+        blanks.all(axis=0),
+    )
+    if (partial := blanks.any(axis=0) & ~terminal & ~empty).any():
+        role = [*NAMES, "probability", word][blanks[:, row := int(partial.argmax())].argmax()]
+        raise ModelError(
+            f"{where(row)}: its {role} is empty. Fill in every cell, with 0 for no {word}."
+        )
+    if (wrong := (chances < 0) | (chances > 1 + 1e-6)).any():
+        row = int(wrong.argmax())
+        raise ModelError(
+            f"{where(row)}: the probability is {chances[row]}. Give a number from 0 to 1."
+        )
+    if terminal.any():
+        verbs = list(dict.fromkeys([*verbs, END]))
+        actions[terminal], targets[terminal], chances[terminal], payoffs[terminal] = (
+            verbs.index(END),
+            owners[terminal],
+            1.0,
+            0.0,
+        )
+    if empty.all():
+        raise ModelError("it has no rows below its header.")
+    if empty.any():
+        owners, actions, targets, chances, payoffs = (
+            c[~empty] for c in (owners, actions, targets, chances, payoffs)
+        )
+    if not (acting := np.bincount(owners, minlength=len(names)) > 0).all():
+        row = int(np.flatnonzero(~empty)[(targets == acting.argmin()).argmax()])
+        raise ModelError(
+            f"{where(row)}: the next state {names[acting.argmin()]!r} has no rows of its own. If it is "
+            "terminal, add a row with that state alone. Otherwise check its spelling."
+        )
+    rows, pairs = pd.factorize(owners * len(verbs) + actions)
+    order = np.argsort(rows, kind="stable")
+    moves = csr_array(
+        (chances[order], targets[order], np.append(0, np.bincount(rows).cumsum())),
+        (len(pairs), len(names)),
+    )
+    sums = np.bincount(rows, chances)
+    means = np.bincount(rows, np.where(chances > 0, payoffs, 0) * chances) / np.where(
+        sums > 0, sums, 1
+    )
+    if start is not None and start not in names:
+        raise ModelError(f"start: the state {start!r} is not in the table.")
+    first = names.index(start) if start is not None else int(owners[0])
+    more: dict[str, Any] = {f"{word}s": means, "state_names": names, "action_names": verbs}
+    return MDP.from_pairs(*np.divmod(pairs, len(verbs)), moves, start=first, **more)
+
+
+def _coded(*columns: pd.Series) -> tuple[list[Array], list[Any]]:
+    """Numbers for the names, in the order of their first use; -1 for an empty cell."""
+    numbers: dict[Any, int] = {}
+    coded = []
+    for column in columns:
+        codes, own = pd.factorize(column)
+        cells = (cell.strip() if isinstance(cell, str) else cell for cell in own.tolist())
+        known = [-1 if cell == "" else numbers.setdefault(cell, len(numbers)) for cell in cells]
+        coded.append(np.array([*known, -1])[codes])
+    return coded, list(numbers)
+
+
+def _numbers(columns: list[pd.Series], where: Callable[[int], str]) -> list[Floats]:
+    """Numbers as they are typed, too: 0,5 and 1,234.5 and 1/3 and 25% and $(4). Empty is NaN."""
+    if all(pd.api.types.is_numeric_dtype(column) for column in columns):
+        return [column.to_numpy(np.float64, copy=True, na_value=np.nan) for column in columns]
+    codes, cells = pd.factorize(pd.concat([column.astype(object) for column in columns]))
+    text = pd.Series([str(cell) for cell in cells], dtype=object)
+    text = text.str.replace(r"[\s$€£']", "", regex=True).str.replace("\N{MINUS SIGN}", "-")
+    text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+
+    def refuse(cell: int, cause: str) -> ModelError:
+        row = int((codes == cell).argmax()) % len(columns[0])
+        return ModelError(f"{where(row)}: {cells[cell]!r} {cause}.")
+
+    # A mark is the decimal one where it comes last and cannot be between thousands.
+    bare = text.str.rstrip("%")
+    dot, comma = (
+        bare.str.contains(rf"{m}\d*(?:[eE][-+]?\d+)?$") & ~bare.str.fullmatch(GROUPED % m)
+        for m in (r"\.", ",")
+    )
+    if comma.any() and dot.any():
+        raise refuse(
+            int(comma.argmax()), "has a decimal comma, and others a point. Use one of them"
+        )
+    if not (comma.any() or dot.any()) and (unsure := text.str.contains(",")).any():
+        raise refuse(
+            int(unsure.argmax()),
+            "may have a decimal comma or a thousands mark. Write it with neither",
+        )
+    mark, grouping = (",", ".") if comma.any() else (".", ",")
+    values = np.full(len(text) + 1, np.nan)
+    for cell, own in enumerate(text):
+        try:
+            if grouping in own and not re.match(GROUPED % re.escape(grouping) + r"(?!\d)", own):
+                raise ValueError
+            top, slash, bottom = (
+                own.replace(grouping, "").replace(mark, ".").removesuffix("%").partition("/")
+            )
+            values[cell] = (
+                float(top or "nan")
+                / (float(bottom) if slash else 1)
+                / (100 if own.endswith("%") else 1)
+            )
+        except (ValueError, ZeroDivisionError):
+            raise refuse(cell, "is not a number. Write it like 0.25, 1/4 or 25%") from None
+    return np.split(values[codes], len(columns))

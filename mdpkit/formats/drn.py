@@ -1,0 +1,121 @@
+"""Storm's explicit format, DRN: its MDPs, and its chains in discrete and in continuous time."""
+
+import re
+from array import array
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mdpkit.core.errors import ModelError
+from mdpkit.core.mdp import MDP
+from mdpkit.formats.text import Checked, lines_of, number
+from mdpkit.storage.atomic import PathLike, replacing
+
+HEAD = re.compile(r"(state|action)\s+([^\s\[]+)\s*(?:!\S+\s*)?(?:\[([^\]]*)\])?(.*)")
+LABEL = re.compile(r'"([^"]*)"|(\S+)')
+
+
+def read_drn(path: Path) -> Checked:
+    """No count in the header is trusted with memory. They are compared with what was read."""
+    lines, header, key = lines_of(path), defaultdict[str, list[str]](list), ""
+    for _, line in lines:
+        if line.startswith("@"):
+            key, _, line = line[1:].partition(":")
+        if key == "model":
+            break
+        header[key] += line.split()
+    kind = "".join(header["type"]).upper()
+    if key != "model" or kind not in ("MDP", "DTMC", "CTMC") or header["parameters"]:
+        raise ModelError("it needs an @type of MDP, DTMC or CTMC, no @parameters, and then @model.")
+    owners, edges, targets, chances = array("q"), array("q"), array("i"), array("d")
+    amounts, verbs, labels = list[list[float]](), list[str](), defaultdict[str, list[int]](list)
+    state, own = -1, list[float]()
+    for place, line in lines:
+        try:
+            if line[0].isdigit() and owners and owners[-1] == state:
+                target, chance = line.split(":")
+                targets.append(int(target))
+                chances.append(number(chance))
+                continue
+            if not (head := HEAD.fullmatch(line)) or (head[1] == "action" and state < 0):
+                raise ValueError("expected a state, an action, or 'successor : probability'")
+            values = (
+                [number(part) for part in head[3].split(",")] if (head[3] or "").strip() else []
+            )
+            if head[1] == "state":
+                if int(head[2]) != (state := state + 1):
+                    raise ValueError(f"expected state {state}")
+                own = values
+                for quoted, bare in LABEL.findall(head[4]):
+                    labels[quoted or bare].append(state)
+                continue
+            if own and values and kind == "CTMC" and any(values):
+                raise ValueError("rewards on a CTMC's transitions are not read")
+            amounts.append(
+                [a + b for a, b in zip(own, values, strict=True)]
+                if own and values
+                else own or values
+            )
+            owners.append(state)
+            edges.append(len(targets))
+            verbs.append("" if head[2] == "__NOLABEL__" else head[2])
+        except (ValueError, OverflowError) as error:
+            raise ModelError(f"line {place}: {line[:60]!r}: {error}.") from None
+    for key, count in (("nr_states", state + 1), ("nr_choices", len(owners))):
+        if header[key] not in ([], [str(count)]) or not count:
+            raise ModelError(
+                f"@{key} is {' '.join(header[key])[:30]}, but it has {count}. Is it cut off?"
+            )
+    if targets and max(targets) > state:
+        raise ModelError(f"a successor is {max(targets)}, but the last state is {state}.")
+    names = header["reward_models"] or [""] * any(amounts)
+    if odd := [row for row, values in enumerate(amounts) if len(values) not in (0, len(names))]:
+        raise ModelError(
+            f"state {owners[odd[0]]}: give one reward for each of the {len(names)} reward models."
+        )
+    table = np.array([values or [0.0] * len(names) for values in amounts]).T
+    moves = csr_array(
+        (np.array(chances), np.array(targets), np.append(edges, len(targets))),
+        (len(owners), state + 1),
+    )
+    return Checked(
+        np.array(owners),
+        moves,
+        dict(zip(names, table, strict=True)),
+        dict(labels),
+        verbs,
+        None,
+        kind == "CTMC",
+    )
+
+
+def write_drn(mdp: MDP, path: PathLike) -> None:
+    """States go by number. The reward model is named 'cost' or 'reward', which keeps the sense."""
+    starts, weights = mdp.support
+    if mdp.durations is not None or np.ptp(weights) > 1e-12:
+        raise ModelError(
+            f"{path}: DRN holds no durations, and no uneven start. Choose another ending."
+        )
+    names = [str(name) for name in mdp.action_names or range(mdp.n_actions)]
+    if not all(re.fullmatch(r"\w+", name, re.ASCII) for name in names) or len(set(names)) < len(
+        names
+    ):
+        names = list(map(str, range(mdp.n_actions)))
+    moves, initial = mdp.transitions.copy(), set(starts.tolist())
+    moves.sum_duplicates()
+    moves.eliminate_zeros()
+    with replacing(path) as file:
+        file.write(
+            f"@type: MDP\n@parameters\n\n@reward_models\n{'reward' if mdp.maximize else 'cost'}\n"
+            f"@nr_states\n{mdp.n_states}\n@nr_choices\n{len(mdp.actions)}\n@model\n".encode()
+        )
+        for state in range(mdp.n_states):
+            lines = [f"state {state}{' init' * (state in initial)}\n"]
+            for row in range(mdp.offsets[state], mdp.offsets[state + 1]):
+                own = slice(moves.indptr[row], moves.indptr[row + 1])
+                lines.append(f"\taction {names[mdp.actions[row]]} [{float(mdp.payoffs[row])!r}]\n")
+                entries = zip(moves.indices[own].tolist(), moves.data[own].tolist(), strict=True)
+                lines += [f"\t\t{target} : {chance!r}\n" for target, chance in entries]
+            file.write("".join(lines).encode())

@@ -1,0 +1,257 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from general_truth import check_random, wild_table
+from scipy.sparse import csr_array
+from truth import as_mdp, exact_values, random_table
+
+import mdpkit as mk
+
+CASES = json.loads((Path(__file__).parent / "data" / "cases.json").read_text())
+MESSAGES = {
+    "row_really_short": "state 1, action 1: probabilities sum to 0.8",
+    "all_actions_minus_inf": "state 1 has no feasible action",
+    "last_state_has_no_action": "state 2 has no feasible action. If it is terminal",
+    "discount_one": r"below 1.*Average\(\), Total\(\), Horizon",
+    "mask_forgotten": "state 1, action 1 is not available",
+}
+
+
+def built(case):
+    states, actions, amounts = zip(*case["rewards"], strict=True)
+    rows = {pair: row for row, pair in enumerate(zip(states, actions, strict=True))}
+    *pairs, targets, chances = zip(*case["transitions"], strict=True)
+    places = [rows[pair] for pair in zip(*pairs, strict=True)]
+    moves = csr_array((chances, (places, targets)), (len(rows), max(states + targets) + 1))
+    amounts = np.array(amounts, np.int32 if "int32" in case["name"] else float)
+    mdp = mk.MDP.from_pairs(
+        states, actions, moves, **{"costs" if case["sense"] == "min" else "rewards": amounts}
+    )
+    if case["criterion"] == "finite":
+        return mdp, mk.Horizon(case["horizon"], case["discount"])
+    return mdp, {"average": mk.Average(), "total": mk.Total()}.get(
+        case["criterion"]
+    ) or mk.Discounted(case["discount"])
+
+
+def agrees(found, expected):
+    truth = np.array(expected.get("values", expected.get("gain")), float)
+    slack = 1e-12 * np.abs(np.nan_to_num(truth, posinf=0, neginf=0))
+    inside = (found.lower_values <= truth + slack) & (truth - slack <= found.upper_values)
+    return inside.all() and found.values == pytest.approx(truth + 0 * inside, rel=1e-6, abs=1e-9)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_the_cases_that_break_solvers(case):
+    if "error" in case["expect"]:
+        with pytest.raises(mk.ModelError, match=MESSAGES[case["name"]]):
+            mk.solve(*built(case))
+        return
+    mdp, criterion = built(case)
+    best = mk.solve(mdp, criterion)
+    assert agrees(best, case["expect"]) and agrees(
+        mk.evaluate(mdp, best.policy, criterion), case["expect"]
+    )
+    assert mk.verify(mdp, best.policy, criterion).verdict == "pass"
+    if case["criterion"] != "finite" and case["name"] != "infinite_total":
+        assert agrees(mk.solve(mdp, criterion, method="lp"), case["expect"])
+    for state, actions in enumerate(case.get("optimal_actions", [])):
+        assert best.optimal_actions(state) == actions
+    if "error" in case.get("policy_expect", {}):
+        with pytest.raises(mk.ModelError, match=MESSAGES[case["name"]]):
+            mk.evaluate(mdp, case["policy"], criterion)
+    elif "policy" in case:
+        assert agrees(mk.evaluate(mdp, case["policy"], criterion), case["policy_expect"])
+        assert mk.verify(mdp, case["policy"], criterion).verdict == "fail"
+    if "gym_P" in case:
+        table = {
+            int(s): {int(a): rows for a, rows in own.items()} for s, own in case["gym_P"].items()
+        }
+        assert agrees(mk.solve(mk.MDP.from_gymnasium(table), criterion), case["expect"])
+
+
+@pytest.mark.parametrize("first", range(0, 240, 40))
+def test_the_truth_is_inside_the_bracket(first):
+    assert sum(check_random(seed)[2] is not None for seed in range(first, first + 40)) > 35
+
+
+def haddad_monmege(n):
+    def outcomes(x, _):
+        if x == n:
+            return [(0.7, n - 1, 0), (0.3, n + 1, 0)]
+        return [(0.5, x + (1 if x > n else -1), x == 1), (0.5, n, 0)]
+
+    return mk.MDP.from_function(outcomes, lambda x: ["go"] * (0 < x < 2 * n), n, maximize=True)
+
+
+@pytest.mark.parametrize("n", [20, 40, 100])
+def test_it_is_right_or_says_that_it_cannot_tell(n):
+    try:
+        found = mk.solve(haddad_monmege(n), mk.Total())
+        assert found.value == pytest.approx(0.7, rel=1e-6)
+    except mk.NotConverged as error:
+        assert n > 20 and error.lower <= 0.7 <= error.upper
+
+
+@pytest.mark.parametrize("heads", [0.4, 0.5, 0.55])
+def test_the_gambler(heads):
+    mdp = mk.load("gambler", goal=200, heads=heads)
+    best = mk.solve(mdp)
+    truth = heads if heads <= 0.5 else 1 / (1 + ((1 - heads) / heads) ** 100)
+    assert best.lower <= truth + 1e-14 and truth - 1e-14 <= best.upper
+    assert mk.evaluate(mdp, best.policy).value == pytest.approx(truth)
+    assert 0 not in best.optimal_actions(100) and best.q_values[100, 0] == pytest.approx(truth)
+
+
+def test_a_long_fair_walk():
+    size = 3000
+    mdp = mk.MDP.from_function(
+        lambda x, _: [(0.5, x - 1, 1), (0.5, x + 1, 1)],
+        lambda x: [0] * (0 < x < size),
+        1000,
+        maximize=False,
+    )
+    found = mk.solve(mdp, mk.Total())
+    assert found.lower <= 1000 * 2000 <= found.upper
+
+
+def test_a_large_ring_stays_sparse():
+    n = 200_000
+    ring = csr_array((np.ones(n), (np.arange(n), (np.arange(n) + 1) % n)))
+    found = mk.solve(mk.MDP.from_arrays([ring], np.eye(1, n)[0]), mk.Discounted(0.5))
+    assert found.values[[0, -1, -2]] == pytest.approx([1, 0.5, 0.25])
+
+
+def test_an_undefined_total_is_refused():
+    swing = mk.MDP.from_pairs([0, 1], [0, 0], [[0, 1], [1, 0]], rewards=[1, -1])
+    with pytest.raises(mk.ModelError, match="state 0: its total is not defined"):
+        mk.solve(swing, mk.Total())
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_loss_is_blamed_under_every_criterion(seed):
+    rng = np.random.default_rng(seed)
+    table, criterion = (
+        wild_table(rng, signs=(-3, 1)),
+        [mk.Average(), mk.Total(), mk.Horizon(4, 0.9)][seed % 3],
+    )
+    for own in table[1:]:
+        own.append((0, np.eye(len(table))[0]))
+    mdp = as_mdp([[(0, np.eye(len(table))[0])], *table[1:]], start=len(table) - 1)
+    report = mk.verify(mdp, [0] * len(table), criterion)
+    if math.isfinite(report.loss + report.value):
+        assert report.losses.by_state.sum() == pytest.approx(report.loss, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_bias_of_a_multichain_model(seed):
+    mdp = as_mdp(wild_table(np.random.default_rng(seed + 100)))
+    found = mk.solve(mdp)
+    rows = mdp.offsets[:-1] + found.policy
+    near = np.linalg.solve(
+        np.eye(mdp.n_states) - (1 - 1e-6) * mdp.transitions[rows], mdp.costs[rows] - found.values
+    )
+    assert found.bias == pytest.approx(near, abs=2e-2)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_steps_that_take_time(seed):
+    rng = np.random.default_rng(seed)
+    plain = as_mdp(table := random_table(rng))
+    times, moves = rng.uniform(0.1, 5, len(plain.actions)), plain.transitions.toarray()
+    mdp = mk.MDP.from_pairs(plain.states, plain.actions, moves, costs=plain.costs, durations=times)
+    even = (plain.states == np.arange(len(table))[:, None]) / np.diff(plain.offsets)[:, None]
+    policies = [
+        np.eye(len(times))[plain.offsets[:-1] + own] for own in np.ndindex(*np.diff(plain.offsets))
+    ]
+
+    def rate(mix):
+        cost, time = (
+            exact_values(list(zip(mix @ x, mix @ moves, strict=True)))[0]
+            for x in (plain.costs, times)
+        )
+        return float(cost / time)
+
+    def discounted(mix):
+        return np.linalg.solve(
+            np.eye(len(table)) - mix @ (0.8 ** times[:, None] * moves), mix @ plain.costs
+        )
+
+    chances = mdp.table(even.sum(axis=0), 0.0)
+    assert mk.solve(mdp).value == pytest.approx(min(map(rate, policies)), abs=1e-9)
+    assert mk.evaluate(mdp, chances).value == pytest.approx(rate(even), abs=1e-5)
+    best, values = (
+        mk.solve(mdp, mk.Discounted(0.8)),
+        np.min(list(map(discounted, policies)), axis=0),
+    )
+    assert best.values == pytest.approx(values, abs=1e-9)
+    assert best.q_values[mdp.states, mdp.actions] == pytest.approx(
+        plain.costs + 0.8**times * (moves @ values), abs=1e-7
+    )
+    assert mk.evaluate(mdp, chances, mk.Discounted(0.8)).values == pytest.approx(
+        discounted(even), rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("criterion", [mk.Average(), mk.Discounted(0.7)], ids=str)
+def test_continuous_time_agrees_with_a_network(criterion):
+    net = mk.load("n-queue")
+    steps = net.truncate(6)
+    rates, costs = steps.clock * steps.transitions, steps.clock * steps.costs
+    mdp = mk.MDP.from_rates(steps.states, steps.actions, rates, costs=costs)
+    assert mk.solve(mdp, criterion).value == pytest.approx(
+        mk.solve(net, criterion, cap=6).value, rel=2e-6
+    )
+    assert mk.verify(mdp, mk.solve(mdp, criterion).policy, criterion).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("criterion", "scale"), [(mk.Average(), 1), (mk.Discounted(0.75), 4), (mk.Total(), 4)], ids=str
+)
+def test_a_constrained_optimum_by_hand(criterion, scale):
+    """Fast earns 5 and burns 2; slow earns 1. On 0.5 of fuel a step, a quarter can be fast."""
+    going = [0.75, 0.25] if criterion == mk.Total() else [1, 0]
+    mdp = mk.MDP.from_pairs([0, 0, 1], [0, 1, 0], [going, going, [0, 1]], rewards=[5, 1, 0])
+    fuel = [[2, 0], [0, 0]]
+    best = mk.solve(mdp, criterion, limits=[(fuel, 0.5 * scale), ([1, 0], 9)])
+    assert best.lower <= 2 * scale + 1e-9 and 2 * scale - 1e-9 <= best.upper
+    assert best.policy[0] == pytest.approx([0.25, 0.75]) and best.shadow_prices == pytest.approx(
+        [2, 0]
+    )
+    assert best.spent[0] == pytest.approx(0.5 * scale) and best.occupation[
+        0
+    ].sum() == pytest.approx(scale)
+    with pytest.raises(mk.ModelError, match="no policy meets them all.*limit 0 is -1"):
+        mk.solve(mdp, criterion, limits=[(fuel, -1)])
+
+
+def test_a_constrained_optimum_is_the_best_lagrangian_bound():
+    mdp, rng = mk.load("garnet:states=30,actions=3,successors=4"), np.random.default_rng(0)
+    wear = rng.random((30, 3))
+    best = mk.solve(mdp, limits=[(wear, 35)])
+    duals = [
+        35 * price - mk.solve(mdp.paying(price * wear.ravel() - mdp.rewards)).value
+        for price in best.shadow_prices * [0.9, 1, 1.1]
+    ]
+    assert duals[1] == pytest.approx(best.value, rel=2e-6) and min(duals[0], duals[2]) > best.upper
+
+
+def test_q_values_and_actions_by_period():
+    mdp, criterion = built(next(case for case in CASES if case["name"] == "time_limit_matters"))
+    best = mk.solve(mdp, criterion)
+    assert best.q_values[0] == pytest.approx([0.71875, 0.5]) and best.q_values[1, 1] == -np.inf
+    assert [best.optimal_actions(0, t) for t in range(3)] == [[0], [0], [1]]
+    assert mk.solve("forest", mk.Discounted(0.0)).optimal_actions(0) == ["wait", "cut"]
+
+
+def test_the_textbook_models():
+    assert mk.solve("forest").values == pytest.approx([26.244, 29.484, 33.484])
+    cars = mk.solve("car-rental")
+    assert cars.optimal_actions((20, 0)) == [5] and cars.optimal_actions((0, 20)) == [-4]
+    access = mk.solve("access-control")
+    assert access.optimal_actions((1, 8)) == ["accept"] and access.optimal_actions((1, 1)) == [
+        "reject"
+    ]
