@@ -224,7 +224,7 @@ def test_a_constrained_optimum_by_hand(criterion, scale):
     assert best.spent[0] == pytest.approx(0.5 * scale) and best.occupation[
         0
     ].sum() == pytest.approx(scale)
-    with pytest.raises(mk.ModelError, match="no policy meets them all.*limit 0 is -1"):
+    with pytest.raises(mk.ModelError, match=r"no policy meets them all.*limit 0 is -1"):
         mk.solve(mdp, criterion, limits=[(fuel, -1)])
 
 

@@ -1,5 +1,6 @@
 """Any finite MDP: random models against exact answers and peers, speed, and loading."""
 
+import multiprocessing
 import sys
 import tempfile
 import timeit
@@ -19,7 +20,7 @@ import mdpkit as mk
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from general_truth import check_random
 
-SIZE, PERIODS = 200_000, 100
+SIZE, PERIODS, PATIENCE = 200_000, 100, 15
 
 
 def random_models():
@@ -93,8 +94,8 @@ def shapes():
     yield "200 layers", with_goal(np.minimum(later, SIZE - 1), chances, costs())
     side = int(SIZE**0.5)
     rows, columns = np.divmod(np.arange(side**2)[:, None], side)
-    beside = np.clip(rows + [-1, 0, 1, 0], 0, side - 1) * side + np.clip(
-        columns + [0, 1, 0, -1], 0, side - 1
+    beside = np.clip(np.add(rows, [-1, 0, 1, 0]), 0, side - 1) * side + np.clip(
+        np.add(columns, [0, 1, 0, -1]), 0, side - 1
     )
     slips = (np.arange(4)[:, None] + [0, 1, 3]) % 4
     yield (
@@ -105,19 +106,26 @@ def shapes():
     yield "long chain", with_goal(steps, np.array([0.4, 0.6]), costs())
 
 
+def within(seconds, job, *arguments):
+    """Storm cannot be interrupted, so it runs in a child that can be killed."""
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=lambda: theirs.send(job(*arguments)))
+    child.start()
+    answer = ours.recv() if ours.poll(seconds) else (np.nan, seconds)
+    child.kill()
+    return answer
+
+
 def speed():
     header = ("Model", "Criterion", "mdpkit", "Storm", "QuantEcon", "Ratio")
     with Table("general-speed", *header) as table:
         for name, mdp in shapes():
             model = storm_model(mdp, [mdp.n_states - 1])
             found, ours = timed(partial(mk.solve, mdp, mk.Total()), 3)
-            value, storm = storm_check(model, 'Rmin=? [F "goal"]', False)
-            error = f", off by {abs(value / found.value - 1):.0e}" * (
-                abs(value / found.value - 1) > 2e-6
-            )
-            table.row(
-                name, "total", f"{ours:.2f} s", f"{storm:.2f} s{error}", "", f"{storm / ours:.1f}x"
-            )
+            value, storm = within(PATIENCE, storm_check, model, 'Rmin=? [F "goal"]', False)
+            error, over = abs(value / found.value - 1), "over " * (storm == PATIENCE)
+            theirs = f"{over}{storm:.2f} s" + f", off by {error:.0e}" * bool(error > 2e-6)
+            table.row(name, "total", f"{ours:.2f} s", theirs, "", f"{over}{storm / ours:.1f}x")
             found, ours = timed(partial(mk.solve, mdp, mk.Horizon(PERIODS)), 3)
             value, storm = storm_check(model, f"Rmin=? [C<={PERIODS}]", False)
             induction = partial(quantecon.markov.backward_induction, quantecon_problem(mdp, 1.0))

@@ -1,5 +1,7 @@
 """The Bellman operator of an explicit sparse matrix."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -42,6 +44,18 @@ class MatrixOperator(Operator):
             h, float(h.min()), float(h.max()), moved, residual, self._rows, self._leads,
         )  # fmt: skip
         return Backup.of_blocks(residual, self._rows, blocks)
+
+    def step(self, h: Floats) -> tuple[Floats, Array, float]:
+        """Half the work of a backup: over a horizon, the error can be bounded once for all states."""
+        matrix, after, rows = self.mdp.transitions, np.empty(self.size), np.empty(self.size, np.int32)
+        links = self.mdp.offsets, matrix.indptr.view(np.uint32), matrix.indices.view(np.uint32)
+        data = (matrix.data, self.costs, self.discount, h, after, rows)
+        largest = max(run_blocks(_step, self.blocks, *links, *data))
+        return after, rows, 3 * (2 * self.longest + 6) * EPS * largest
+
+    @cached_property
+    def longest(self) -> int:
+        return int(np.diff(self.mdp.transitions.indptr).max())
 
     def chain(self, actions: Array) -> Chain:
         return Chain.from_rows(self.mdp.transitions, actions, self.discount)
@@ -104,3 +118,22 @@ def _backup(
         rounding = max(rounding, best - floor + best_error + margin)
         scale = max(scale, abs(costs[best_row]))
     return low, high, rounding, scale
+
+
+@kernel()
+def _step(
+    lo: int, hi: int, offsets: Array, indptr: Array, indices: Array, data: Floats, costs: Floats,
+    discount: float, h: Floats, after: Floats, chosen: Array,
+) -> float:  # fmt: skip
+    """Returns the largest absolute value, before or after."""
+    largest, one, k = 0.0, np.uint64(1), np.uint64(indptr[offsets[lo]])
+    for i in range(np.uint64(lo), np.uint64(hi)):
+        best, pick = np.inf, np.uint64(offsets[i])
+        for row in range(np.uint64(offsets[i]), np.uint64(offsets[i + one])):
+            mean, end = 0.0, np.uint64(indptr[row + one])
+            while k < end:
+                mean, k = mean + data[k] * h[indices[k]], k + one
+            value = costs[row] + discount * mean
+            pick, best = row if value < best else pick, value if value < best else best
+        after[i], chosen[i], largest = best, pick, max(largest, abs(best), abs(h[i]))
+    return largest

@@ -150,7 +150,10 @@ def quotient(
     mdp, owner = graph.mdp, graph.owner
     loose = (labels < 0) & (np.bincount(owner[kept], minlength=len(labels)) > 0)
     used = np.bincount(labels + 1, minlength=1)[1:] > 0
-    nodes = np.where(loose, used.sum() + loose.cumsum(), np.append(used.cumsum(), 0)[labels])
+    if stopping is not None:  # a set that can only stop, and for nothing, is the goal itself
+        exits = np.bincount(labels[owner[kept]] + 1, minlength=len(used) + 1)[1:]
+        used &= (exits > 0) | (stopping[: len(used)] != 0)
+    nodes = np.where(loose, used.sum() + loose.cumsum(), np.append(used.cumsum() * used, 0)[labels])
     stops, size = int(used.sum()), int(nodes.max()) + 1
     sources = np.concatenate([np.arange(stops + 1), nodes[owner[kept]]])
     order = np.argsort(sources, kind="stable")

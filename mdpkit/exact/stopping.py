@@ -22,7 +22,8 @@ from mdpkit.exact.matrix import MatrixOperator
 from mdpkit.exact.small import small_guess
 
 PATIENCE = 60  # backups that may pass with no headway
-QUICK = 0.6  # sweeps go on while three of them shrink the change to this share
+PAUSE, QUICK = 3, 0.95  # sweeps go on while so many of them shrink the change to this share
+ALIGNED = 0.999  # the squared cosine between two steps that follow one mode
 
 
 class Stopping(NamedTuple):
@@ -83,22 +84,7 @@ class _Solver:
         """An h whose residuals are that small, or all rounding; its greedy rows; and whether so."""
         operator, matrix = MatrixOperator(mdp, Average()), mdp.transitions
         if h is None and (h := small_guess(mdp, operator.costs, 1.0)) is None:
-            h, changes = np.append(0.0, np.full(mdp.n_states - 1, np.nan)), [math.inf] * 3
-            links = (
-                self.order,
-                mdp.offsets,
-                matrix.indptr,
-                matrix.indices,
-                matrix.data,
-                operator.costs,
-            )
-            _sweep(*links, h)
-            while True:
-                self._tick()
-                changes.append(_sweep(*links, h))
-                if not absolute + relative * np.abs(h).max() < changes[-1] < QUICK * changes[-4]:
-                    break
-            h = np.nan_to_num(h)
+            h = self._swept(mdp, operator.costs, relative, absolute)
         method, least, waited = methods.choose(operator, self.settings, True), math.inf, 0
         while True:
             backup, scale = operator.backup(h), float(np.abs(h).max())
@@ -111,6 +97,30 @@ class _Solver:
             self._tick()
             h = method.advance(h, backup, goal / worst)
             h -= h[0]
+
+    def _swept(self, mdp: MDP, costs: Floats, relative: float, absolute: float) -> Floats:
+        """Gauss-Seidel for as long as it is quick. Where one slow mode is left, as when every state
+        leaks to the goal, its geometric series is summed."""
+        matrix, h = mdp.transitions, np.append(0.0, np.full(mdp.n_states - 1, np.nan))
+        links = (self.order, mdp.offsets, matrix.indptr, matrix.indices, matrix.data, costs)
+        _sweep(*links, h)
+        last, lengths, plain = np.zeros(len(h)), [math.inf] * PAUSE, None
+        while True:
+            self._tick()
+            before = h.copy()
+            change = _sweep(*links, h)
+            step = h - before
+            both, length = np.einsum("i,i", step, last), np.einsum("i,i", step, step)
+            if plain is not None and not length < lengths[-1]:
+                return plain
+            if not change > absolute + relative * np.abs(h).max():
+                return np.nan_to_num(h)
+            plain, last, earlier = None, step, lengths[-1]
+            if 0 < both < earlier and both**2 > ALIGNED * earlier * length:
+                plain, h, last = h, h + step * (both / (earlier - both)), 0 * step
+            elif not length < QUICK**2 * lengths[-PAUSE]:
+                return np.nan_to_num(h)
+            lengths.append(length)
 
     def steps(self, residuals: Floats, errors: Floats, rows: Array, terms: int) -> Floats | None:
         """The most steps that the nearly best actions can take on average."""
