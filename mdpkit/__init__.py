@@ -41,7 +41,7 @@ from mdpkit.queueing.network import Network
 from mdpkit.queueing.region import Cap
 from mdpkit.verification.report import Comparison, Report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MDP",

@@ -83,7 +83,8 @@ def least(table, worth):
 
 
 def check_random(seed):
-    """Solve one random model, and assert that the truth and its policy's value are in the bracket."""
+    """Solve one random model, and assert that the truth and its policy's value are in the
+    bracket."""
     from truth import as_mdp
 
     import mdpkit as mk

@@ -42,7 +42,8 @@ state 2 [1, 0]
 \t\t0 : 1
 """
 PRISM = {
-    "tra": "3 4 6\n0 0 0 0.75 slow\n0 0 1 0.25 slow\n0 1 1 0.5 fast\n0 1 2 0.5 fast\n1 0 1 1 stay\n2 0 0 1 back\n",
+    "tra": "3 4 6\n0 0 0 0.75 slow\n0 0 1 0.25 slow\n"
+    "0 1 1 0.5 fast\n0 1 2 0.5 fast\n1 0 1 1 stay\n2 0 0 1 back\n",
     "srew": '# Reward structure "time"\n3 2\n0 1\n2 0.5\n',
     "trew": "3 4 1\n2 0 0 0.5\n",
     "lab": '0="init" 1="deadlock" 2="home"\n0: 0\n1: 2\n',
@@ -197,7 +198,10 @@ def test_the_model_checkers_files():
     write_prism()
     best = mk.solve("m.tra:goal=home,sense=min")
     assert best.value == pytest.approx(3) and best.optimal_actions((0, "false")) == ["fast"]
-    chain = "@type: CTMC\n@reward_models\nr\n@model\nstate 0 !2 [3] init\naction 0\n1 : 2\nstate 1 !6 [7]\naction 0\n0 : 6\n"
+    chain = (
+        "@type: CTMC\n@reward_models\nr\n@model\nstate 0 !2 [3] init\naction 0\n1 : "
+        "2\nstate 1 !6 [7]\naction 0\n0 : 6\n"
+    )
     assert mk.solve(loaded("c.drn", chain)).value == pytest.approx(4)
 
 

@@ -47,9 +47,8 @@ def from_arrays(
             f"{word}: shape {payoffs.shape}. With {states} states and {actions} actions, give "
             f"({states},), ({states}, {actions}), or one for each transition."
         )
-    return MDP.from_pairs(
-        *np.divmod(np.arange(states * actions), actions), moves, **{word: payoffs}, **more
-    )
+    owners, choices = np.divmod(np.arange(states * actions), actions)
+    return MDP.from_pairs(owners, choices, moves, **{word: payoffs}, **more)
 
 
 def _is_sparse_list(given: Any) -> bool:
@@ -85,7 +84,8 @@ def _rows(
         key = "".join(filter(str.isalpha, str(layout))).upper()
         if key not in fits:
             raise ModelError(
-                f"layout: {layout!r} is not 'ASS', 'SAS' or 'SSA', or does not fit the shape {dense.shape}."
+                f"layout: {layout!r} is not 'ASS', 'SAS' or 'SSA', or does not fit the "
+                f"shape {dense.shape}."
             )
         fits = [key]
     if not fits or not dense.size:
@@ -112,8 +112,8 @@ def _compressed(rows: Floats) -> csr_array:
 
 
 def from_function(
-    outcomes: Callable[[Any, Any], Iterable[Any]], actions: Any, start: Any, maximize: bool, limit: int,
-    listed: Iterable[Hashable] = (),
+    outcomes: Callable[[Any, Any], Iterable[Any]], actions: Any, start: Any, maximize: bool,
+    limit: int, listed: Iterable[Hashable] = (),
 ) -> MDP:  # fmt: skip
     """`listed` states are numbered first, and explored whether or not the start reaches them."""
     limit, starts = whole_number("limit", limit, 1), start if isinstance(start, Mapping) else None
@@ -150,7 +150,8 @@ def from_function(
                 targets.append(target)
                 if target >= limit or len(targets) > MOST_OUTCOMES:
                     raise TooLarge(
-                        f"state {state!r}, action {action!r}: the model has passed {len(names) - 1:,} states "
+                        f"state {state!r}, action {action!r}: the model has passed "
+                        f"{len(names) - 1:,} states "
                         f"or {MOST_OUTCOMES:,} outcomes. Bound the states, or raise limit."
                     )
             owners.append(number)
@@ -185,7 +186,8 @@ def from_gymnasium(env: Any) -> MDP:
             limit = min(limit or math.inf, layer._max_episode_steps)
         elif kind.__name__ not in HARMLESS:
             raise ModelError(
-                f"env: the wrapper {kind.__name__} may change what the table P says. Pass env.unwrapped to ignore it."
+                f"env: the wrapper {kind.__name__} may change what the table P says. Pass "
+                "env.unwrapped to ignore it."
             )
         layer = layer.env
     if limit:
@@ -231,14 +233,16 @@ def from_rates(
         entry = valid.argmin()
         row = moves.row[entry]
         raise ModelError(
-            f"state {list(states)[row]}, action {list(actions)[row]}: a rate is {moves.data[entry]}. "
+            f"state {list(states)[row]}, action {list(actions)[row]}: a rate is "
+            f"{moves.data[entry]}. "
             "Give finite rates from 0 up."
         )
     totals = moves.sum(axis=1)
     clock = float(totals.max()) or 1.0
     staying = csr_array((1 - totals / clock, owners, np.arange(len(owners) + 1)), moves.shape)
-    mdp = MDP.from_pairs(
-        owners, actions, moves / clock + staying, durations=np.full(len(owners), 1 / clock),
-        **{word: floats(payoffs, word) / clock}, **more,
-    )  # fmt: skip
+    more = more | {
+        word: floats(payoffs, word) / clock,
+        "durations": np.full(len(owners), 1 / clock),
+    }
+    mdp = MDP.from_pairs(owners, actions, moves / clock + staying, **more)
     return replace(mdp, exponential=True)

@@ -13,9 +13,9 @@ from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import END, MDP
 
 COLUMNS = {
-    "state": ("state", "s", "from", "fromstate", "statefrom", "currentstate", "source", "idstatefrom"),
-    "action": ("action", "a", "decision", "idaction"),
-    "next_state": ("nextstate", "next", "to", "tostate", "stateto", "s'", "snext", "successor", "target", "idstateto"),
+    "state": ("state", "s", "from", "fromstate", "statefrom", "currentstate", "source"),
+    "action": ("action", "a", "decision"),
+    "next_state": ("nextstate", "next", "to", "tostate", "stateto", "s'", "snext", "successor"),
     "probability": ("probability", "prob", "p", "chance", "transitionprobability"),
     "reward": ("reward", "rewards", "r"),
     "cost": ("cost", "costs", "c"),
@@ -81,7 +81,8 @@ def from_frame(frame: pd.DataFrame, start: Any, where: Callable[[int], str]) -> 
     if not (acting := np.bincount(owners, minlength=len(names)) > 0).all():
         row = int(np.flatnonzero(~empty)[(targets == acting.argmin()).argmax()])
         raise ModelError(
-            f"{where(row)}: the next state {names[acting.argmin()]!r} has no rows of its own. If it is "
+            f"{where(row)}: the next state {names[acting.argmin()]!r} has no rows of its "
+            "own. If it is "
             "terminal, add a row with that state alone. Otherwise check its spelling."
         )
     rows, pairs = pd.factorize(owners * len(verbs) + actions)
@@ -98,7 +99,8 @@ def from_frame(frame: pd.DataFrame, start: Any, where: Callable[[int], str]) -> 
         raise ModelError(f"start: the state {start!r} is not in the table.")
     first = names.index(start) if start is not None else int(owners[0])
     more: dict[str, Any] = {f"{word}s": means, "state_names": names, "action_names": verbs}
-    return MDP.from_pairs(*np.divmod(pairs, len(verbs)), moves, start=first, **more)
+    owners, actions = np.divmod(pairs, len(verbs))
+    return MDP.from_pairs(owners, actions, moves, start=first, **more)
 
 
 def _coded(*columns: pd.Series) -> tuple[list[Array], list[Any]]:

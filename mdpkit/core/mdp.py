@@ -159,7 +159,7 @@ class MDP:
 
     def number(self, state: Any) -> int:
         """A state's number, from its name."""
-        key = tuple(state) if isinstance(state, list | np.ndarray) else state
+        key: Any = tuple(state) if isinstance(state, list | np.ndarray) else state
         known = self.names() if self.state_names is None else self._numbers
         if key not in known:
             raise ModelError(f"state {state!r} is unknown. {suggest(state, islice(known, 1000))}")
@@ -183,7 +183,8 @@ class MDP:
         )
 
     def mixed(self, weights: Floats) -> "tuple[MDP, int]":
-        """The chain of a policy with these chances by row, and the roundings in each of its numbers."""
+        """The chain of a policy with these chances by row, and the roundings in each of its
+        numbers."""
         from scipy.sparse import csr_array
 
         rows, size = np.arange(len(weights), dtype=np.int32), self.n_states

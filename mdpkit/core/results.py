@@ -125,7 +125,8 @@ class Solution:
         return float(self.values[self.details.model().number(state)])
 
     def to_frame(self) -> Any:
-        """A pandas table with each state's name, value, bracket and action; at time 0 under a horizon."""
+        """A pandas table with each state's name, value, bracket and action; at time 0 under a
+        horizon."""
         import pandas as pd
 
         mdp, policy = self.details.model(), np.asarray(self.policy)

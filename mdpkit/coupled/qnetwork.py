@@ -94,7 +94,8 @@ class QNetwork:
 
     @classmethod
     def of(cls, arrays: dict[str, Array], shape: tuple[int, ...]) -> "QNetwork":
-        """For usage of this shape. Raises ValueError on a misfit, since the kernels check nothing."""
+        """For usage of this shape. Raises ValueError on a misfit, since the kernels check
+        nothing."""
         design = checked_design(arrays, shape)
         layers = [np.array(arrays[f"layer{k}"], np.float32) for k in range(3)]
         inputs = sum(_stride(ranges) * len(ranges) for ranges in design[:2])
@@ -113,7 +114,8 @@ def checked_design(arrays: dict[str, Array], shape: tuple[int, ...]) -> Design:
     ranges, candidates = np.vstack(design[:2]), design.candidates
     if not (
         design.context.shape == (2, 3) and np.isfinite(ranges).all() and ranges[:, 2].min() >= 2
-        and candidates.shape[1:] == shape[:1] and 0 <= candidates.min() <= candidates.max() < shape[1]
+        and candidates.shape[1:] == shape[:1]
+        and 0 <= candidates.min() <= candidates.max() < shape[1]
     ):  # fmt: skip
         raise ValueError("a design that does not fit the problem")
     return design

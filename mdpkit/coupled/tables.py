@@ -55,9 +55,10 @@ class Tables(NamedTuple):
 
     @classmethod
     def of(cls, arrays: dict[str, Array], shape: tuple[int, ...]) -> "Tables":
-        """For usage of this shape. Raises ValueError on a misfit, since the kernels check nothing."""
+        """For usage of this shape. Raises ValueError on a misfit, since the kernels check
+        nothing."""
         like = cls.empty(
-            *shape[:2], np.zeros((arrays["multipliers"].shape[-1], shape[2])), np.zeros(2)
+            shape[0], shape[1], np.zeros((arrays["multipliers"].shape[-1], shape[2])), np.zeros(2)
         )
         made = cls(
             *(np.array(arrays[name], own.dtype, order="C") for name, own in like._asdict().items())
@@ -98,7 +99,7 @@ def _mixed(key: Any, number: float) -> Any:
 
 
 @loose_kernel()
-def probe(keys: Array, key: int) -> int:
+def probe(keys: Array, key: int) -> Any:
     """The key's place, or the empty one where it belongs."""
     place = np.int64(key >> np.uint64(20)) & (len(keys) - 1)
     while keys[place] != key and keys[place] != 0:

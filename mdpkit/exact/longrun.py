@@ -1,4 +1,4 @@
-"""A chain with several recurrent classes, by sparse LU. These figures are computed, not certified."""
+"""A chain with several recurrent classes, by sparse LU. Computed, not certified."""
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array, diags_array
@@ -34,7 +34,8 @@ class LongRun:
         return np.asarray(until - self.factors.solve(means * self.anchor))
 
     def weights(self, start: Floats) -> Floats:
-        """The expected visits to each transient state, and the long-run share of each recurrent one."""
+        """The expected visits to each transient state, and the long-run share of each recurrent
+        one."""
         visits = self.factors.solve(start, "T")
         ending = np.bincount(self.labels, visits * self.anchor)[self.labels]
         return np.asarray(np.where(self.recurrent, ending * self.laws, visits))

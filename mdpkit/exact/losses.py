@@ -54,8 +54,8 @@ def split_loss(
 
 
 def blame(
-    total: float, by_state: Floats, weights: Floats, describe: Callable[[int], tuple[str, str, str]],
-    scope: str, state_names: Any,
+    total: float, by_state: Floats, weights: Floats,
+    describe: Callable[[int], tuple[str, str, str]], scope: str, state_names: Any,
 ) -> Losses:  # fmt: skip
     worst = [int(i) for i in np.argsort(-by_state)[:MOST_LISTED] if by_state[i] > 1e-9 * abs(total)]
     mistakes = (Mistake(*describe(i), weights[i], by_state[i]) for i in worst)

@@ -46,8 +46,13 @@ class MatrixOperator(Operator):
         return Backup.of_blocks(residual, self._rows, blocks)
 
     def step(self, h: Floats) -> tuple[Floats, Array, float]:
-        """Half the work of a backup: over a horizon, the error can be bounded once for all states."""
-        matrix, after, rows = self.mdp.transitions, np.empty(self.size), np.empty(self.size, np.int32)
+        """Half the work of a backup: over a horizon, the error can be bounded once for all
+        states."""
+        matrix, after, rows = (
+            self.mdp.transitions,
+            np.empty(self.size),
+            np.empty(self.size, np.int32),
+        )
         links = self.mdp.offsets, matrix.indptr.view(np.uint32), matrix.indices.view(np.uint32)
         data = (matrix.data, self.costs, self.discount, h, after, rows)
         largest = max(run_blocks(_step, self.blocks, *links, *data))

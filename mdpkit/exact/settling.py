@@ -2,8 +2,9 @@
 
 Under both, a path settles in some end component in the end. So each component in which it may is
 merged into one state, with one more action: to stop there, at the cost of staying for ever. What is
-left is a shortest-path problem. For the total, those components are the loops that cost nothing, and
-stopping is free. For the average they are all of them, stopping costs their gain, and moving is free.
+left is a shortest-path problem. For the total, those components are the loops that cost nothing,
+and stopping is free. For the average they are all of them, stopping costs their gain, and moving is
+free.
 """
 
 import math
@@ -146,7 +147,8 @@ def _merged(
 def quotient(
     graph: Graph, labels: Array, kept: Array, costs: Floats, stopping: Floats | None, rank: Array
 ) -> tuple[MDP, Array, Array]:
-    """The model with each labelled set merged, and a goal 0; each state's node; the nodes' ranks."""
+    """The model with each labelled set merged, and a goal 0; each state's node; the nodes'
+    ranks."""
     mdp, owner = graph.mdp, graph.owner
     loose = (labels < 0) & (np.bincount(owner[kept], minlength=len(labels)) > 0)
     used = np.bincount(labels + 1, minlength=1)[1:] > 0
@@ -180,7 +182,8 @@ def quotient(
 
 
 def _sinking(graph: Graph, labels: Array, free: Array, settings: Settings) -> tuple[Array, Array]:
-    """The states of the end components in which the cost can fall without end, and rows that do it."""
+    """The states of the end components in which the cost can fall without end, and rows that do
+    it."""
     mdp, costs, owner = graph.mdp, graph.mdp.costs, graph.owner
     sinking, rows = np.zeros(len(labels), bool), np.zeros(len(labels), np.int64)
     if not (costs < 0).any():
@@ -205,7 +208,8 @@ def _sinking(graph: Graph, labels: Array, free: Array, settings: Settings) -> tu
 
 
 def _costly_but_for(part: MDP, free: Array, settings: Settings) -> bool:
-    """Whether, with its free loops merged, every way of staying in this component has a positive gain."""
+    """Whether, with its free loops merged, every way of staying in this component has a positive
+    gain."""
     graph = Graph(part)
     labels, rank = graph.end_components(free)[0], np.zeros(part.n_states, np.int64)
     merged = Graph(quotient(graph, labels, np.flatnonzero(~free), part.costs, None, rank)[0])

@@ -1,8 +1,8 @@
 """Stochastic shortest paths, with a certificate. docs/proofs.md has the proof.
 
 State 0 is the goal. It can surely be reached from everywhere, and a policy that may never reach it
-costs infinitely much. Take any w that falls along the good actions. Then h - a w is below the optimum
-and h + b w above it, for a and b that just cover h's residuals.
+costs infinitely much. Take any w that falls along the good actions. Then h - a w is below the
+optimum and h + b w above it, for a and b that just cover h's residuals.
 """
 
 import math
@@ -82,7 +82,7 @@ class _Solver:
         self, mdp: MDP, h: Floats | None, relative: float, absolute: float
     ) -> tuple[Floats, Array, bool]:
         """An h whose residuals are that small, or all rounding; its greedy rows; and whether so."""
-        operator, matrix = MatrixOperator(mdp, Average()), mdp.transitions
+        operator = MatrixOperator(mdp, Average())
         if h is None and (h := small_guess(mdp, operator.costs, 1.0)) is None:
             h = self._swept(mdp, operator.costs, relative, absolute)
         method, least, waited = methods.choose(operator, self.settings, True), math.inf, 0

@@ -28,7 +28,8 @@ def read(path: Path, options: dict[str, Any]) -> Any:
     )
     for name in options.keys() - set(known):
         raise ModelError(
-            f"{path}: the option {name!r} is unknown. {suggest(name, known) if known else 'It takes none.'}"
+            f"{path}: the option {name!r} is unknown. "
+            f"{suggest(name, known) if known else 'It takes none.'}"
         )
     if ending in (".xlsx", ".xls", ".ods"):
         raise ModelError(

@@ -86,7 +86,8 @@ def _entries(path: Path, width: int | None) -> tuple[list[int], Array, Floats, l
                 raise ValueError("an index is out of range")
     if counts[-1] != len(keys) or counts[0] < 1:
         raise ModelError(
-            f"{path.suffix}: its header says {counts[-1]:,} entries, but it has {len(keys):,}. Is it cut off?"
+            f"{path.suffix}: its header says {counts[-1]:,} entries, but it has "
+            f"{len(keys):,}. Is it cut off?"
         )
     return counts, np.array(keys, np.int64).reshape(-1, width), np.array(amounts), verbs
 

@@ -49,7 +49,8 @@ def read_table(path: Path, start: str | None) -> MDP:
                     raise
     if (long := frame.pop(width).notna()).any():
         raise ModelError(
-            f"line {long.argmax() + line + 1}: it has more cells than the header. Put quotes around a "
+            f"line {long.argmax() + line + 1}: it has more cells than the header. Put "
+            "quotes around a "
             f"cell that holds {separator!r}."
         )
     return from_frame(frame.set_axis(header, axis=1), start, lambda row: f"line {row + line + 1}")

@@ -44,7 +44,7 @@ def garnet(states: int = 1000, actions: int = 10, successors: int = 10, seed: in
 
 
 def gambler(goal: int = 100, heads: float = 0.4) -> MDP:
-    """The chance of reaching a goal by bets, from half of it (Sutton and Barto); parameters: goal, heads."""
+    """Betting to double a capital (Sutton and Barto); parameters: goal, heads."""
     _check(goal >= 2 and 0 <= heads <= 1, goal**2, "a goal from 2 up, and heads from 0 to 1")
     capital = np.arange(goal + 1)
     # A stake of 0 ties with the best, and never wins.
@@ -75,8 +75,8 @@ def car_rental(cars: int = 20) -> MDP:
 
     def site(asked: float, returned: float) -> tuple[Any, Any]:
         """From the cars in the morning: the chances of those at night, and the mean rented."""
-        left = np.array([np.pad(capped(asked, n)[::-1], (0, cars - n)) for n in counts])
-        back = np.array([np.pad(capped(returned, cars - n), (n, 0)) for n in counts])
+        left = np.array([np.pad(capped(asked, n)[::-1], (0, cars - n)) for n in range(cars + 1)])
+        back = np.array([np.pad(capped(returned, cars - n), (n, 0)) for n in range(cars + 1)])
         return left @ back, counts - left @ counts
 
     (first, rented), (second, hired) = site(3, 3), site(4, 2)

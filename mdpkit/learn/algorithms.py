@@ -91,7 +91,8 @@ def train(
             import torch  # noqa: F401
         except ImportError:
             raise ModelError(
-                f"algorithm: {algorithm} needs PyTorch. Install it with: pip install 'mdpkit[learn]'"
+                f"algorithm: {algorithm} needs PyTorch. Install it with: pip install "
+                "'mdpkit[learn]'"
             ) from None
         from mdpkit.learn import neural
 

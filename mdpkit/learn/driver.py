@@ -150,7 +150,8 @@ class Driver:
         if self.record.strikes > MOST_STRIKES:
             raise NotConverged(
                 f"the training failed: {cause}. It had gone back {len(record.setbacks)} times, "
-                "with smaller steps. Its last good policy is kept. Try another seed or the defaults.",
+                "with smaller steps. Its last good policy is kept. Try another seed or "
+                "the defaults.",
                 self._finish(),
             )
 

@@ -84,7 +84,8 @@ class Dqn:
             WIDTH,
             1 + sum(self.incidence.shape),
         ]
-        self.online = torch.nn.ModuleList([Perceptron(sizes, torch.relu_, rng)])
+        self.main = Perceptron(sizes, torch.relu_, rng)
+        self.online = torch.nn.ModuleList([self.main])
         if len(multipliers):
             self.online.append(Subproblems(like, self.shape, rng))
         self.target = copy.deepcopy(self.online.to(device)).requires_grad_(False)
@@ -99,7 +100,7 @@ class Dqn:
         source, steps = self.source, 0
         exploring = max(1 - now.done / EXPLORING_ENDS, LEAST_EXPLORING)
         while steps < min(TURNS * STEPS_PER_UPDATE * UPDATES_TOGETHER, now.steps_left):
-            self.acting.layers = [(array(w), array(b)) for w, b in self.online[0].layers]
+            self.acting.layers = [(array(w), array(b)) for w, b in self.main.layers]
             for _ in range(STEPS_PER_UPDATE * UPDATES_TOGETHER // source.paths):
                 step = source.step(self.acting.scores(source.view)[0], exploring, now.rng)
                 self.replay.add(step)
@@ -155,7 +156,8 @@ class Dqn:
     def _bounded(
         self, batch: Batch, after: Seen, later: Tensor, rng: Rng
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Some multipliers, scaled; the subproblems' targets at them; and the bound on the next Q."""
+        """Some multipliers, scaled; the subproblems' targets at them; and the bound on the next
+        Q."""
         count, spread = len(self.multipliers), self.design.scale[1]
         spaced = ((np.arange(DRAWN) + rng.random(DRAWN)) * count / DRAWN).astype(int)
         drawn = self.multipliers[np.unique(spaced)]
@@ -204,7 +206,7 @@ class Dqn:
         return self.online
 
     def network(self) -> QNetwork:
-        layers = [(array(w).copy(), array(b).copy()) for w, b in self.online[0].layers]
+        layers = [(array(w).copy(), array(b).copy()) for w, b in self.main.layers]
         return QNetwork(self.design, layers, self.shape[1])
 
     def policy(self) -> Any:

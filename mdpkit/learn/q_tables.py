@@ -1,4 +1,4 @@
-"""WCQL, and the tabular baselines: Q-learning, its double and speedy forms, and the Lagrangian policy."""
+"""WCQL, and its baselines: plain, double and speedy Q-learning, and the Lagrangian policy."""
 
 import math
 from typing import Any
@@ -36,7 +36,10 @@ class QTables:
         memory *= main != SPEEDY  # its momentum does that job, and is unstable with longer steps
         self.rule = Rule(main, criterion.discount, float(memory), GAIN_STEP * averaging)
         blend = np.array([0.5, 0.5] if main == DOUBLE else [1.0, 0.0])
-        self.tables, self.gain = Tables.empty(*self.shape[:2], multipliers, blend), np.zeros(1)
+        self.tables, self.gain = (
+            Tables.empty(self.shape[0], self.shape[1], multipliers, blend),
+            np.zeros(1),
+        )
         self.turns = min(TURNS, math.ceil((steps or 10**18) / source.paths / LEAST_ROUNDS))
 
     def advance(self, now: Round) -> int:
@@ -50,7 +53,8 @@ class QTables:
     def learn(self, step: Step, rng: Rng) -> None:
         if (step.after.own % 1).any() or (step.before.own % 1).any():
             raise ModelError(
-                f"simulator, step {self.source.steps:,}: a table needs states that are whole numbers. "
+                f"simulator, step {self.source.steps:,}: a table needs states that are "
+                "whole numbers. "
                 "Round them, or use 'wcdqn'."
             )
         done, coins = 0, rng.integers(2, size=len(step.ended))
@@ -113,7 +117,8 @@ class LearnedTables:
         self.source, self.tables, self.multipliers = source, tables, tables.multipliers.T
 
     def q(self, state: Any) -> dict[tuple[int, ...], float]:
-        """The main table's value of each feasible joint action; empty if the state was never met."""
+        """The main table's value of each feasible joint action; empty if the state was never
+        met."""
         first, count = self._place(self.source.view_of(state), -1)
         moves, values = (
             self.tables.moves[first : first + count],

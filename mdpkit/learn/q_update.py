@@ -1,9 +1,9 @@
 """One step of tabular learning, for WCQL and its baselines alike.
 
-Each subproblem's row moves towards r_i - lambda . d_i + discount max Q_i(next). The bound on a joint
-action is the least, over the multipliers, of its components' values and the budget's. The main table
-starts a new state at that bound, takes a Q-learning step, and is then cut back to the bound. With no
-multipliers the bound is infinite, and what is left is plain Q-learning.
+Each subproblem's row moves towards r_i - lambda . d_i + discount max Q_i(next). The bound on a
+joint action is the least, over the multipliers, of its components' values and the budget's. The
+main table starts a new state at that bound, takes a Q-learning step, and is then cut back to the
+bound. With no multipliers the bound is infinite, and what is left is plain Q-learning.
 """
 
 from typing import NamedTuple
@@ -106,7 +106,8 @@ def _row(keys: Array, places: Array, filled: Array, key: int) -> int:
 def _enter(
     tables: Tables, view: View, b: int, place: int, key: int, rows: Array, spare: Floats
 ) -> bool:
-    """Give a new state its slots. One with no feasible action is left for the next choice to report."""
+    """Give a new state its slots. One with no feasible action is left for the next choice to
+    report."""
     first, q = tables.filled[1], tables.q
     room = tables.moves[first : first + MOST_ACTIONS]
     count = list_feasible(view.usage[b], view.least[b], view.most[b], room)

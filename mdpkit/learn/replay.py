@@ -43,7 +43,8 @@ class Replay:
         return min(self.added, len(self.rows))
 
     def add(self, step: Step) -> None:
-        """A transition is left out if it turns on a joint action that the design did not foresee."""
+        """A transition is left out if it turns on a joint action that the design did not
+        foresee."""
         design, allowed = self.design, self.design.allowed(step.after, self.incidence)
         joint = np.array([self.numbers.get(row.tobytes(), -1) for row in step.actions])
         kept = (joint >= 0) & (allowed.any(axis=1) | step.ended)

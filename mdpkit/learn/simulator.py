@@ -141,7 +141,8 @@ def _view(seen: Any, period: int, equal: Any, like: View | None) -> View:
         or usage.ndim != 3
     ):
         raise ModelError(
-            f"states, usage and budget have the shapes {own.shape}, {usage.shape} and {budget.shape}. "
+            f"states, usage and budget have the shapes {own.shape}, {usage.shape} and "
+            f"{budget.shape}. "
             "Give (components, numbers), (components, actions, k) and (k,)."
         )
     if like and (own.shape, usage.shape) != (like.own.shape[1:], like.usage.shape[1:]):

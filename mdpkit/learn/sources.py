@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -226,13 +226,13 @@ def pilot(source: Source, steps: int, rng: Rng) -> Step:
     """Random steps as one batch, to learn the problem's scales from. They make whole episodes."""
     rounds = max(steps // source.paths, min(source.horizon, 1000), 8)
     taken = [source.step(np.zeros(source.view.usage.shape[:3]), 1.0, rng) for _ in range(rounds)]
-    before, actions, rewards, after, ended = zip(*taken, strict=True)
-    before, after = (
-        View(*map(np.concatenate, zip(*views, strict=True))) for views in (before, after)
-    )  # type: ignore[assignment]
-    return Step(
-        before, np.concatenate(actions), np.concatenate(rewards), after, np.concatenate(ended)
-    )  # type: ignore[arg-type]
+    return _joined(taken)
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], tuple):
+        return type(parts[0])(*map(_joined, zip(*parts, strict=True)))
+    return np.concatenate(parts)
 
 
 def default_multipliers(seen: Step, count: int, rng: Rng) -> Floats:

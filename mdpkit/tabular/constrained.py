@@ -42,7 +42,8 @@ def checked_limits(mdp: MDP, limits: Any) -> tuple[Floats, Floats]:
             costs = costs[mdp.states]
         else:
             raise ModelError(
-                f"limit {number}: its costs have the shape {costs.shape}. Give them by state, or as a "
+                f"limit {number}: its costs have the shape {costs.shape}. Give them by "
+                "state, or as a "
                 f"table {(mdp.n_states, mdp.n_actions)}."
             )
         rows.append(costs)
@@ -85,7 +86,7 @@ def solve_program(
         - paid
         - 4 * EPS * (len(most) + 2) * (abs(priced.lower) + found.prices @ np.abs(most))
     )
-    primal = max(sign * own.lower, sign * own.upper, dual)
+    primal = max(sign * own.lower, sign * own.upper, float(dual))
     lower, upper = sorted((sign * float(dual), sign * float(primal)))
     over = [
         s.upper - end > tol * max(abs(end), 1e-3 * np.abs(c).max())
@@ -93,7 +94,10 @@ def solve_program(
     ]
     failure = None
     if any(over) or upper - lower > tol * max(abs(primal), 1e-3 * np.abs(mdp.costs).max()):
-        failure = "the program's policy misses its value or its limits, as it can if it splits into several recurrent classes"
+        failure = (
+            "the program's policy misses its value or its limits, as it can if it "
+            "splits into several recurrent classes"
+        )
         lower, upper = (
             (lower, upper)
             if not any(over)

@@ -38,8 +38,9 @@ def losses(
 
 
 def _by_visits(policy: TablePolicy, best: Solution, settings: Settings) -> Losses | None:
-    """On the way, each visit loses its action's excess. Where the path settles, it loses what staying
-    there is worse than the optimum; that is laid on the states whose action is not the best."""
+    """On the way, each visit loses its action's excess. Where the path settles, it loses what
+    staying there is worse than the optimum; that is laid on the states whose action is not the
+    best."""
     mdp, sign = policy.mdp, -1 if policy.mdp.maximize else 1
     own = solving.evaluate(mdp, policy.weights, None, best.criterion, settings)
     chain = mdp.mixed(policy.weights)[0]

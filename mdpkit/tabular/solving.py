@@ -34,7 +34,8 @@ def solve(
 def evaluate(
     mdp: MDP, weights: Floats, given: Any, criterion: Criterion, settings: Settings
 ) -> Solution:
-    """`weights` are the policy's chances of the rows, and `given` is what the result shows as it."""
+    """`weights` are the policy's chances of the rows, and `given` is what the result shows as
+    it."""
     if criterion.discount == 1:
         chain, terms = mdp.mixed(weights)
         if settled := _settled(chain, criterion, settings, terms):
