@@ -39,6 +39,7 @@ from mdpkit.learn.run import Run
 from mdpkit.learn.simulator import Observation, Simulator
 from mdpkit.queueing.network import Network
 from mdpkit.queueing.region import Cap
+from mdpkit.sweeps import sweep
 from mdpkit.verification.report import Comparison, Report
 
 __version__ = "0.2.0"
@@ -85,6 +86,7 @@ __all__ = [
     "save_policy",
     "simulate",
     "solve",
+    "sweep",
     "testing",
     "train",
     "verify",

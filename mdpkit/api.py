@@ -73,6 +73,7 @@ def solve(
     max_iterations: int | None = None,
     progress: Callable[[Progress], None] | None = None,
     limits: Sequence[tuple[Any, float]] | None = None,
+    distributed: bool = False,
 ) -> Solution:
     """The optimal value inside a proved bracket, and a policy that achieves it.
 
@@ -87,11 +88,14 @@ def solve(
         of the free memory by default.
     progress: called with each `Progress`.
     limits: on an MDP, pairs (costs, most) that bound further costs under the same criterion.
+    distributed: share the states among the ranks of an MPI job, each of which makes this call.
 
     Raises `NotConverged`, which carries the best bracket so far, if it misses the tolerance.
     """
     settings = Settings(tol, method, seconds, gigabytes, max_iterations, progress, limits)
     model = _model(model)
+    if distributed:
+        return _distributed().solve_spread(model, _criterion(model, criterion), settings, cap)
     whole = model if cap is None and limits is None else None
     try:
         return replace(model.solve(_criterion(model, criterion), settings, cap), model=whole)
@@ -280,6 +284,17 @@ def save_policy(model: ModelLike | Simulator, policy: Any, path: PathLike) -> No
 def load_policy(model: ModelLike | Simulator, path: PathLike) -> Any:
     """Read a policy that was saved for this model. Nothing in the file is executed."""
     return read_policy(_trainable(model), path)
+
+
+def _distributed() -> Any:
+    try:
+        from mdpkit.distributed import solving
+    except ImportError as error:
+        raise ModelError(
+            f"distributed: it needs PETSc and MPI ({error}). Install mdpkit into an environment "
+            "from: conda create -n mdpkit -c conda-forge python petsc4py mpi4py mpich"
+        ) from None
+    return solving
 
 
 def _model(model: ModelLike) -> Model:

@@ -1,5 +1,6 @@
 """`mdpkit solve`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,9 @@ def solve(
     method: Annotated[str, Option(help=", ".join(METHODS))] = "auto",
     seconds: shared.Seconds = None,
     gigabytes: shared.Gigabytes = None,
+    distributed: Annotated[
+        bool, Option("--distributed", help="Share the states among MPI ranks.")
+    ] = False,
     out: Annotated[Path | None, Option(help="Save the policy here.")] = None,
     table: Annotated[
         Path | None, Option(help="Write each state's value and action as CSV.")
@@ -42,8 +46,8 @@ def solve(
     loaded = api.load(model)
     if plot and not isinstance(loaded, Network):
         raise ModelError("--plot: switching curves are for networks. Leave it out.")
-    if table and not isinstance(loaded, MDP):
-        raise ModelError("--table: it is for a finite MDP. Leave it out.")
+    if table and (distributed or not isinstance(loaded, MDP)):
+        raise ModelError("--table: it is for a finite MDP in one process. Leave it out.")
     for path in filter(None, [out, table]):
         check_writable(path)
     for picture in filter(None, [plot, plot_bracket]):
@@ -60,11 +64,15 @@ def solve(
                 seconds=seconds,
                 gigabytes=gigabytes,
                 progress=progress,
+                distributed=distributed,
             )
     except (NotConverged, Interrupted) as error:
         if error.result is None:
             raise
         solution, failure = error.result, str(error)
+    if solution.ranks and sys.modules["mpi4py.MPI"].COMM_WORLD.rank:
+        raise typer.Exit(NOT_CONVERGED if failure else 0)  # the first rank speaks for all
+    if failure:
         note(f"not converged: {failure}")
     if json:
         say_json(_as_json(solution) | {"converged": not failure, "model": loaded.name})
@@ -83,7 +91,17 @@ def solve(
 
 
 def _as_json(solution: Solution) -> dict[str, Any]:
-    keys = ("value", "lower", "upper", "states", "scope", "method", "iterations", "seconds")
+    keys: tuple[str, ...] = (
+        "value",
+        "lower",
+        "upper",
+        "states",
+        "scope",
+        "method",
+        "iterations",
+        "seconds",
+    )
+    keys += ("ranks",) * bool(solution.ranks)
     return {key: getattr(solution, key) for key in keys} | {"criterion": str(solution.criterion)}
 
 

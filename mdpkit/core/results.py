@@ -76,10 +76,13 @@ class Solution:
     occupation: Floats | None = None
     shadow_prices: Floats | None = None
     spent: Floats | None = None
+    ranks: int = (
+        0  # of a distributed solve. Its arrays are then this rank's, and rank 0 has the policy.
+    )
 
     @property
     def states(self) -> int:
-        return len(self.relative_values)
+        return self.history[-1].states if self.ranks else len(self.relative_values)
 
     @property
     def iterations(self) -> int:
@@ -151,7 +154,7 @@ class Solution:
 
     def _shifted(self, offset: float) -> Floats:
         if isinstance(self.criterion, Average):
-            return np.full(self.states, offset)
+            return np.full(len(self.relative_values), offset)
         return self.relative_values + offset
 
     def __repr__(self) -> str:

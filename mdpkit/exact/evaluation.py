@@ -69,13 +69,16 @@ class KrylovSolver:
     def solve(self, chain: Chain, shift: float, rhs: Floats, reduction: float) -> Solved:
         """Solve (shift + L) x + g = rhs, with more care while that makes too little headway."""
         while True:
-            solved = gmres(self.grid(chain, shift), rhs, reduction, self.tick)
+            solved = self.attempt(self.grid(chain, shift), rhs, reduction)
             self.steps += solved.steps
             if solved.reduction > max(reduction, ENOUGH) and self.take_more_care():
                 continue
             if solved.steps >= 8 and solved.reduction > SLOW_STEP**solved.steps:
                 self.care, self.cells = max(self.care, 1), []
             return solved
+
+    def attempt(self, grid: Multigrid, rhs: Floats, reduction: float) -> Solved:
+        return gmres(grid, rhs, reduction, self.tick)
 
     def take_more_care(self) -> bool:
         if self.care == 2:

@@ -79,7 +79,7 @@ def iterate(
     operator: Operator, settings: Settings, start: Start, guess: Floats | None = None
 ) -> Run:
     method = methods.choose(operator, settings, guessed=guess is not None)
-    h = np.zeros(operator.size) if guess is None else guess - guess[0]
+    h = operator.zeros() if guess is None else guess - guess[0]
     tol = settings.tol or FINITE_TOLERANCE
     best: Certificate | None = None
     history: list[Progress] = []
@@ -96,7 +96,9 @@ def iterate(
             if best is None or found.width < best.width or found.excess <= 1:
                 best = found
             history.append(
-                Progress(len(history) + 1, settings.elapsed(), best.lower, best.upper, len(h))
+                Progress(
+                    len(history) + 1, settings.elapsed(), best.lower, best.upper, operator.size
+                )
             )
             if settings.progress:
                 settings.progress(history[-1])

@@ -77,7 +77,7 @@ class PolicyIteration:
 
     def __init__(self, operator: Operator, settings: Settings, guessed: bool = False) -> None:
         self.operator, self.settings = operator, settings
-        self.krylov = KrylovSolver(operator, settings.tick)
+        self.krylov: KrylovSolver = (operator.krylov or KrylovSolver)(operator, settings.tick)
         self.sketched, self.backups_due = guessed, BACKUPS_BETWEEN * guessed
         self.last_width, self.floor = math.inf, 0.01
         self.narrowest, self.stalls = math.inf, 0
@@ -128,7 +128,7 @@ class PolicyIteration:
         if (found := self.operator.sketch()) is None:
             return None
         small, stretch = found
-        method, h = PolicyIteration(small, self.settings), np.zeros(small.size)
+        method, h = PolicyIteration(small, self.settings), small.zeros()
         for _ in range(SKETCH_BACKUPS):
             self.settings.tick()
             backup = small.backup(h)

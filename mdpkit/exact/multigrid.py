@@ -64,6 +64,10 @@ class Multigrid:
         """A rough stationary distribution."""
         return self._spread(self._coarsest / self._coarsest.sum(), smooth=False)
 
+    def visits(self) -> Floats:
+        """Roughly, y with y (shift + L) = 1."""
+        return self._spread(self._coarsest, smooth=True)
+
     def cycle(self, rhs: Floats, adjoint: bool = False, depth: int = 0) -> tuple[Floats, float]:
         """An approximate x and g. The adjoint takes a zero-sum `rhs`, and its g is 0."""
         if depth == len(self.levels):
@@ -102,7 +106,7 @@ class Multigrid:
             if occupation is None:
                 mass = smoother.solve(sizes, adjoint=True)
             else:
-                mass = _smooth_occupation(smoother, sizes, occupation)
+                mass = smooth_occupation(smoother, sizes, occupation)
             depth = len(self.levels)
             cells = given[depth] if depth < len(given) else algebraic_cells(chain, mass)
             merged, shares, totals = cells.merge(chain, mass)
@@ -122,13 +126,13 @@ class Multigrid:
         for level in reversed(self.levels):
             occupation = level.spread(occupation)
             if smooth:
-                occupation = _smooth_occupation(level.smoother, level.sizes, occupation)
+                occupation = smooth_occupation(level.smoother, level.sizes, occupation)
         return occupation
 
     def _reweigh(self) -> None:
         """Solve y A = 1 by multilevel aggregation, which leaves the levels weighted by y."""
         for _ in range(MOST_REWEIGHINGS):
-            last, self.occupation = self.occupation, self._spread(self._coarsest, smooth=True)
+            last, self.occupation = self.occupation, self.visits()
             if last is not None and _change(last, self.occupation) < SETTLED:
                 break
             self._build([level.cells for level in self.levels])
@@ -139,7 +143,7 @@ def _change(before: Floats, after: Floats) -> float:
     return float(np.abs(np.log(after[::step] / before[::step])).mean())
 
 
-def _smooth_occupation(smoother: Smoother, source: Floats, occupation: Floats) -> Floats:
+def smooth_occupation(smoother: Smoother, source: Floats, occupation: Floats) -> Floats:
     """One sweep on y A = source. Only rounding could take y below source / diagonal."""
     smoothed = smoother.smooth(source, occupation, 0.0, adjoint=True)
     return np.maximum(smoothed, source / smoother.diagonal, out=smoothed)

@@ -10,7 +10,7 @@ time has its rates, and decay = -ln(discount). The average criterion has decay 0
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class Operator(ABC):
     size: int
     decay: float
     clock: float  # at least any action's total rate plus the decay
+    krylov: Any = None  # a subclass of `KrylovSolver`, where the usual one will not do
 
     @abstractmethod
     def backup(self, h: Floats) -> Backup: ...
@@ -52,6 +53,9 @@ class Operator(ABC):
     @abstractmethod
     def chain(self, actions: Array) -> Chain:
         """The rates w under the actions of a backup."""
+
+    def zeros(self) -> Floats:
+        return np.zeros(self.size)
 
     def step(self, h: Floats) -> tuple[Floats, Array, float]:
         """In discrete time: one period's costs before h, which may be overwritten; the actions;

@@ -19,14 +19,17 @@ LONGEST_SEARCH = 24
 class Smoother:
     """Every method works on A, or on its transpose if `adjoint` is set."""
 
-    def __init__(self, chain: Chain, shift: float) -> None:
-        self.chain, self.shift, self.blocks = chain, shift, chain.blocks()
+    def __init__(self, chain: Chain, shift: float, blocks: list[int] | None = None) -> None:
+        self.chain, self.shift, self.blocks = chain, shift, blocks or chain.blocks()
         self.diagonal, self.inverse = np.empty(chain.size), np.empty(chain.size)
         run_blocks(_factor, self.blocks, *chain, shift, self.diagonal, self.inverse)
 
+    def blank(self) -> Floats:
+        return np.empty(self.chain.size)
+
     def residual(self, rhs: Floats, x: Floats, gain: float, adjoint: bool) -> Floats:
         """rhs - A x - gain."""
-        out = np.empty(len(x))
+        out = self.blank()
         if adjoint:
             parts = run_blocks(_inflow, self.blocks, *self.chain, self.diagonal, rhs, x, out)
             for targets, amounts in parts:
@@ -37,7 +40,7 @@ class Smoother:
 
     def solve(self, rhs: Floats, adjoint: bool) -> Floats:
         """M^-1 rhs."""
-        out = np.empty(len(rhs))
+        out = self.blank()
         sweep = _solve_adjoint if adjoint else _solve
         run_blocks(sweep, self.blocks, *self.chain, self.inverse, rhs, out)
         return out
@@ -48,7 +51,7 @@ class Smoother:
             out = self.residual(rhs, x, gain, adjoint)
             run_blocks(_solve_adjoint, self.blocks, *self.chain, self.inverse, out, out)
             return np.add(out, x, out=out)
-        out = np.empty(len(x))
+        out = self.blank()
         run_blocks(_smooth, self.blocks, *self.chain, self.shift, self.inverse, rhs, x, gain, out)
         return out
 

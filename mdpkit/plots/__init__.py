@@ -7,6 +7,7 @@ from mdpkit.plots.learning import learning_curve
 from mdpkit.plots.network import diagram
 from mdpkit.plots.page import write_report
 from mdpkit.plots.policy import switching_curves
+from mdpkit.plots.table import sweep_curves
 
 __all__ = [
     "bracket",
@@ -16,6 +17,7 @@ __all__ = [
     "gap_by_size",
     "learning_curve",
     "save",
+    "sweep_curves",
     "switching_curves",
     "write_report",
 ]

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from mdpkit.core.arrays import Floats
+from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
@@ -27,8 +27,7 @@ def solve_capped(
     check_fits(region, partial(solving_bytes, events), settings.memory())
     operator = NetworkOperator(events, region, decay_of(criterion))
     run = iterate(operator, settings, Start())
-    outside, ignored = MaxPressure.by_cost(events), np.zeros(events.classes, bool)
-    policy = RegionPolicy(events, region, run.certificate.actions, outside, ignored)
+    policy = capped_policy(events, region, run.certificate.actions)
     return _solution(run, operator, events, region, criterion, policy)
 
 
@@ -44,6 +43,17 @@ def evaluate_capped(
     operator = NetworkOperator(events, region, decay_of(criterion))
     fixed = operator.fixed(effort_table(policy, events, names, region))
     return _solution(iterate(fixed, settings, Start()), fixed, events, region, criterion, policy)
+
+
+def capped_policy(events: Events, region: Region, table: Array) -> RegionPolicy:
+    outside, ignored = MaxPressure.by_cost(events), np.zeros(events.classes, bool)
+    return RegionPolicy(events, region, table, outside, ignored)
+
+
+def capped_scope(events: Events, region: Region) -> str:
+    whole = not region.total and np.array_equal(region.limits, events.capacity)
+    where = "the whole network" if whole else f"the model with {region.as_cap()}"
+    return f"{where} ({region.size:,} states)"
 
 
 def effort_table(
@@ -65,8 +75,6 @@ def _solution(
     criterion: Criterion,
     policy: NetworkPolicy,
 ) -> Solution:
-    whole = not region.total and np.array_equal(region.limits, events.capacity)
-    where = "the whole network" if whole else f"the model with {region.as_cap()}"
     details = ChainDetails(operator, run.certificate.actions, Start(), region.states)
-    scope = f"{where} ({region.size:,} states)"
+    scope = capped_scope(events, region)
     return run.solution(criterion, scope, policy, details, cap=region.as_cap())

@@ -13,14 +13,20 @@ def lattice_cells(region: Region) -> list[Cells]:
     """Nested partitions into cubes of side 2, or more where that merges too few states."""
     levels = []
     while region.size > DENSE_STATES:
-        side = 2
-        while SHRINKAGE * (coarse := region.scaled(1 / side)).size > region.size:
-            side *= 2
+        side, coarse = coarser(region)
         label = np.empty(region.size, np.uint32)
         _label(region.index, coarse.index, side, label)
         levels.append(Cells.of(label))
         region = coarse
     return levels
+
+
+def coarser(region: Region) -> tuple[int, Region]:
+    """The side of the cubes, and the region of them."""
+    side = 2
+    while SHRINKAGE * (coarse := region.scaled(1 / side)).size > region.size:
+        side *= 2
+    return side, coarse
 
 
 def stretch(h: Floats, small: Region, large: Region, factor: float) -> Floats:
@@ -29,11 +35,19 @@ def stretch(h: Floats, small: Region, large: Region, factor: float) -> Floats:
     That is how relative values scale in a network's fluid limit, which also carries the
     switching curves, and the tricks played at the cap, to their new places.
     """
-    ratios = np.array(small.limits) / np.maximum(large.limits, 1)
-    out, lines = np.empty(large.size), len(large.index.line_counts)
-    blocks = split(lines, large.size * len(ratios))
-    run_blocks(_stretch, blocks, small.index.children, large.index, ratios, factor**2, h, out)
+    out, blocks = (
+        np.empty(large.size),
+        split(len(large.index.line_counts), large.size * len(large.limits)),
+    )
+    stretch_lines(blocks, h, small, large, factor, out)
     return out
+
+
+def stretch_lines(
+    blocks: list[int], h: Floats, small: Region, large: Region, factor: float, out: Floats
+) -> None:
+    ratios = np.array(small.limits) / np.maximum(large.limits, 1)
+    run_blocks(_stretch, blocks, small.index.children, large.index, ratios, factor**2, h, out)
 
 
 @kernel()

@@ -1,0 +1,96 @@
+"""`solve(..., distributed=True)`: the usual policy iteration and certificate, on a spread operator."""
+
+import sys
+import traceback
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from mdpkit.core.arrays import Array
+from mdpkit.core.criteria import Average, Criterion, refuse_ending
+from mdpkit.core.errors import MDPKitError, ModelError
+from mdpkit.core.results import Details, Solution
+from mdpkit.core.settings import Settings
+from mdpkit.distributed.operators import SpreadMatrix, SpreadNetwork, SpreadOperator
+from mdpkit.distributed.vectors import WORLD, share_of
+from mdpkit.exact.certificate import Start
+from mdpkit.exact.graphs import Graph
+from mdpkit.exact.iteration import iterate, rewarding
+from mdpkit.queueing.capped import capped_policy, capped_scope
+from mdpkit.queueing.network import Network
+from mdpkit.queueing.operator import NetworkOperator, decay_of
+from mdpkit.tabular.model import TabularModel
+from mdpkit.tabular.solving import scope_of
+
+
+class SharedClock(Settings):
+    def elapsed(self) -> float:
+        """The ranks must run out of time together."""
+        return float(WORLD.allreduce(super().elapsed(), MPI.MAX))
+
+
+@dataclass
+class OwnStates(Details):
+    numbers: range
+
+    def state_names(self) -> range:
+        return self.numbers
+
+
+def solve_spread(model: Any, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
+    """Every rank calls it alike. An error that may be one rank's alone ends them all."""
+    try:
+        return _solve(model, criterion, settings, cap)
+    except MDPKitError:
+        raise
+    except BaseException:
+        if WORLD.size > 1:
+            traceback.print_exc()
+            sys.stderr.flush()
+            WORLD.Abort(1)
+        raise
+
+
+def _solve(model: Any, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
+    refuse_ending(criterion, "a distributed solve")
+    plain = isinstance(model, TabularModel) and model.mdp.durations is None and cap is None
+    if not (plain or isinstance(model, Network)) or settings.limits is not None:
+        raise ModelError(
+            "distributed: it takes a network with a cap, or a plain MDP with no limits."
+        )
+    if settings.method not in ("auto", "policy-iteration"):
+        raise ModelError(
+            f"method: a distributed solve takes policy iteration, not {settings.method}."
+        )
+    size = model.mdp.n_states if plain else model.region(cap).size
+    if size < 8 * WORLD.size:
+        return replace(model.solve(criterion, settings, cap), ranks=WORLD.size)
+    report = settings.progress if WORLD.rank == 0 else None
+    settings = SharedClock(**vars(settings) | {"method": "policy-iteration", "progress": report})
+    operator: SpreadOperator
+    if plain:
+        mdp = model.mdp
+        if isinstance(criterion, Average) and Graph(mdp).end_components(mdp.actions >= 0)[0].max():
+            raise ModelError("distributed: its gain may differ by state. Solve it in one process.")
+        operator, start, scope = SpreadMatrix(mdp, criterion), Start(*mdp.support), scope_of(mdp)
+    else:
+        region, start = model.region(cap), Start()
+        operator = SpreadNetwork(NetworkOperator(model.events, region, decay_of(criterion)))
+        scope = capped_scope(model.events, region)
+    run = iterate(
+        operator, rewarding(settings) if model.maximize else settings, start
+    ).uninterrupted()
+    own: Array = run.certificate.actions
+    parts = WORLD.gather(operator.numbers[own] if isinstance(operator, SpreadMatrix) else own)
+    policy = parts and (
+        np.concatenate(parts)
+        if plain
+        else capped_policy(model.events, region, np.concatenate(parts))
+    )
+    run = replace(run, certificate=replace(run.certificate, h=np.asarray(run.certificate.h)))
+    details = OwnStates(range(*share_of(size)))
+    return run.solution(
+        criterion, scope, policy, details, maximize=model.maximize, ranks=WORLD.size
+    )
