@@ -133,19 +133,18 @@ def _row(result: Any) -> Row:
 
 
 def _identity(value: Any, depth: int = 3) -> Any:
-    """What a kept run depends on. For a function: its text, and the values that it names."""
+    """What a kept run depends on. For a function: its code, and the values that it names."""
     if isinstance(value, partial):
         parts = [value.func, *value.args, *(x for pair in value.keywords.items() for x in pair)]
         return [_identity(part, depth) for part in parts]
     if inspect.isfunction(value):
         if value.__module__.partition(".")[0] == "mdpkit" or not depth:
             return value.__qualname__
-        code, named = value.__code__, inspect.getclosurevars(value)
-        text = code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)]
-        with suppress(OSError):
-            text = (*text, inspect.getsource(value))  # type: ignore[assignment]
-        used = {**named.globals, **named.nonlocals}
-        return text, value.__defaults__, {k: _identity(v, depth - 1) for k, v in used.items()}
+        named = inspect.getclosurevars(value)
+        used = {k: _identity(v, depth - 1) for k, v in {**named.globals, **named.nonlocals}.items()}
+        return _identity(value.__code__), value.__defaults__, value.__kwdefaults__, used
+    if inspect.iscode(value):
+        return value.co_code, value.co_names, list(map(_identity, value.co_consts))
     if hasattr(value, "fingerprint") and not isinstance(value, type):
         stack = getattr(value, "stack", None)
         starts = (stack.starts, stack.exogenous_start) if stack else getattr(value, "start", None)

@@ -33,3 +33,13 @@ def test_the_example_network_file(tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_names_everything_public():
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text("utf-8")))
+    assert {*mk.__all__, *mk.plots.__all__} - words == {"check_picture"}
+
+
+def test_the_example_table(tmp_path):
+    (tmp_path / "m.csv").write_text(*blocks(ROOT / "docs" / "models.md", "csv"))
+    assert mk.solve(tmp_path / "m.csv", mk.Total()).value == pytest.approx(20)

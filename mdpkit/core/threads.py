@@ -8,7 +8,7 @@ after a fork (OpenMP) or when two threads call at once (workqueue).
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
@@ -34,8 +34,16 @@ def loose_kernel(*, inline: bool = False) -> Callable[[F], F]:
 
 
 def _compiler(inline: bool, fastmath: Any) -> Callable[[F], F]:
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": fastmath}
-    return cast(Callable[[F], F], numba.njit(inline="always" if inline else "never", **options))
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    compiler = partial(numba.njit, inline="always" if inline else "never", **options)
+
+    def decorate(function: F) -> F:
+        try:
+            return cast(F, compiler(cache=True)(function))
+        except RuntimeError:  # neither the install nor the user's cache folder can be written
+            return cast(F, compiler()(function))
+
+    return decorate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

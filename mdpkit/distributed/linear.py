@@ -74,12 +74,10 @@ class SpreadGrid(Multigrid):
         self.levels, smoother, halo = [], self.top, self.halo
         sizes, occupation = np.ones(halo.size), self.occupation
         while halo.total > max(SHARED_STATES, 8 * WORLD.size):
-            fresh = occupation is None
-            mass = (
-                smoother.solve(sizes, True)
-                if fresh
-                else smooth_occupation(smoother, sizes, occupation)
-            )  # type: ignore[arg-type]
+            if occupation is None:
+                mass = smoother.solve(sizes, adjoint=True)
+            else:
+                mass = smooth_occupation(smoother, sizes, occupation)
             (mass := np.asarray(mass))[halo.places] = 1.0
             if len(self.levels) == len(self.partitions):
                 block = smoother.chain.matrix()[halo.own, halo.own]
@@ -91,7 +89,10 @@ class SpreadGrid(Multigrid):
             merged, shares, totals = cells.merge(smoother.chain, mass)
             twice = 2.5 * coarse.total < halo.total and coarse.total > FEW_CELLS
             self.levels.append(Level(smoother, cells, shares, sizes, twice))
-            sizes, occupation = cells.gather(sizes, np.ones(halo.size)), None if fresh else totals
+            sizes, occupation = (
+                cells.gather(sizes, np.ones(halo.size)),
+                None if occupation is None else totals,
+            )
             smoother, halo = SpreadSmoother(merged, self.shift, coarse), coarse
         self.last, self.kept, own = halo, halo.numbers(), smoother.chain.matrix()[halo.own]
         own = csr_array((own.data, self.kept[own.indices], own.indptr), (own.shape[0], halo.total))

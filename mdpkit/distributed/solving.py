@@ -1,4 +1,5 @@
-"""`solve(..., distributed=True)`: the usual policy iteration and certificate, on a spread operator."""
+"""`solve(..., distributed=True)`: the usual policy iteration and certificate, on a spread
+operator."""
 
 import sys
 import traceback
@@ -68,7 +69,7 @@ def _solve(model: Any, criterion: Criterion, settings: Settings, cap: Any) -> So
     if size < 8 * WORLD.size:
         return replace(model.solve(criterion, settings, cap), ranks=WORLD.size)
     report = settings.progress if WORLD.rank == 0 else None
-    settings = SharedClock(**vars(settings) | {"method": "policy-iteration", "progress": report})
+    settings = SharedClock(**vars(replace(settings, method="policy-iteration", progress=report)))
     operator: SpreadOperator
     if plain:
         mdp = model.mdp

@@ -43,7 +43,8 @@ class Halo:
     """A rank's states with the others that it reads, in order: ghosts, its own, and more ghosts."""
 
     def __init__(self, count: int, wanted: Array) -> None:
-        """`wanted` are states by their numbers in the whole, sorted; its own among them are left out."""
+        """`wanted` are states by their numbers in the whole, sorted; its own among them are left
+        out."""
         self.first, self.total = WORLD.exscan(count) or 0, WORLD.allreduce(count)
         self.ghosts = wanted[(wanted < self.first) | (wanted >= self.first + count)]
         below = int(np.searchsorted(self.ghosts, self.first))

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 
 
 def sweep_curves(table: Any, x: str, y: str = "value", by: str | None = None) -> "Figure":
-    """A line for each value of `by`. Runs that share an x, such as seeds, show their mean and range."""
+    """A line for each value of `by`. Runs that share an x, such as seeds, show their mean and
+    range."""
     for name in filter(None, (x, y, by)):
         if name not in table.columns:
             raise ModelError(f"column {name!r} is not in the table. {suggest(name, table.columns)}")

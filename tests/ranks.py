@@ -1,0 +1,47 @@
+"""Run by test_distributed.py on every rank: distributed solves against those of one process."""
+
+import os
+import signal
+import sys
+
+import numpy as np
+from mpi4py import MPI
+
+import mdpkit as mk
+from mdpkit.distributed.operators import SpreadNetwork
+
+rank = MPI.COMM_WORLD.rank
+if sys.argv[1] != "agree":
+    backup = SpreadNetwork.backup
+
+    def failing(self, h):
+        if rank == 1 and np.asarray(h).any():
+            os.kill(os.getpid(), signal.SIGKILL) if sys.argv[1] == "killed" else 1 / 0
+        return backup(self, h)
+
+    SpreadNetwork.backup = failing
+
+WORK = [
+    ("criss-cross-bh", None, 24),
+    ("n-queue", mk.Discounted(0.99), (90, 70)),
+    ("rybko-stolyar-light", None, mk.Cap(total=18)),
+    ("series-fast-first", None, 1),
+    (mk.load("criss-cross-bm").truncate(19), None, None),
+    ("garnet:states=6000,actions=3,successors=3", None, None),
+    ("car-rental:cars=5", None, None),
+]
+for model, criterion, cap in WORK:
+    shared = mk.solve(model, criterion, cap=cap, distributed=True)
+    alone = mk.solve(model, criterion, cap=cap, tol=1e-9)
+    assert shared.lower <= alone.upper and alone.lower <= shared.upper, model
+    assert shared.upper - shared.lower <= 1e-6 * abs(alone.value) and shared.states == alone.states
+    if shared.states > 16:
+        assert len(shared.values) <= shared.states / 2 + 1
+        assert np.allclose(shared.values, alone.values[shared.state_names], 2e-6)
+    if rank == 0:
+        own = mk.evaluate(model, shared.policy, criterion, cap=cap, tol=1e-9)
+        assert shared.lower <= own.upper and own.lower <= shared.upper
+try:
+    mk.solve("criss-cross-bh", cap=30, seconds=1e-3, distributed=True)
+except mk.NotConverged as error:
+    print("agreed", error.lower <= 13.47347 <= error.upper)
