@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -65,6 +66,12 @@ def from_frame(frame: pd.DataFrame, start: Any, where: Callable[[int], str]) -> 
             f"{where(row)}: the probability is {chances[row]}. Give a number from 0 to 1."
         )
     if terminal.any():
+        if (stray := terminal & ~np.isin(owners, targets)).any():
+            row = int(stray.argmax())
+            raise ModelError(
+                f"{where(row)}: {names[owners[row]]!r} stands alone, as a terminal state would, "
+                "but no row leads to it. Delete it, or check its spelling."
+            )
         verbs = list(dict.fromkeys([*verbs, END]))
         actions[terminal], targets[terminal], chances[terminal], payoffs[terminal] = (
             verbs.index(END),
@@ -109,7 +116,7 @@ def _coded(*columns: pd.Series) -> tuple[list[Array], list[Any]]:
     coded = []
     for column in columns:
         codes, own = pd.factorize(column)
-        cells = (cell.strip() if isinstance(cell, str) else cell for cell in own.tolist())
+        cells = (normalize("NFC", cell.strip()) if isinstance(cell, str) else cell for cell in own.tolist())
         known = [-1 if cell == "" else numbers.setdefault(cell, len(numbers)) for cell in cells]
         coded.append(np.array([*known, -1])[codes])
     return coded, list(numbers)
