@@ -7,7 +7,7 @@ import sys
 import time
 
 import numpy as np
-from common import Table, run
+from common import RESULTS, Table, run
 
 import mdpkit as mk
 from mdpkit.learn.ppo import TICKS, Ppo
@@ -169,6 +169,12 @@ def slides():
             table.row(f"`{name}`", *(f"{variance:.3g}" for variance in spread))
 
 
+def picture():
+    """For the README."""
+    found = mk.train("series-fast-first", "ppo", steps=300_000)
+    mk.plots.save(mk.plots.learning_curve(found), RESULTS.with_name("learning.png"))
+
+
 if __name__ == "__main__":
     mk.train("n-queue", steps=1000)  # compiles
-    run(large, near_optimal, rules, slides, baselines)
+    run(large, near_optimal, rules, slides, baselines, picture)
