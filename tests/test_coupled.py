@@ -315,3 +315,51 @@ def test_other_bad_input():
     ]:
         with pytest.raises(mk.ModelError, match=message):
             call()
+
+
+def machines(count, **more):
+    moves = np.stack([[[0.7, 0.3, 0], [0, 0.6, 0.4], [0, 0, 1]], [[1, 0, 0]] * 3], 1)
+    part = mk.Component(moves, [[10, -2], [7, -2], [0, -2]], more.pop("usage", [[0, 1]] * 3), 2)
+    return mk.WeaklyCoupled([part] * count, **{"budget": 1, "criterion": mk.Discounted(0.9)} | more)
+
+
+def test_with_no_horizon_simulation_judges_the_same_policy():
+    moves = np.eye(4)[[[3, 2], [2, 1], [1, 0], [0, 0]]]
+    parts = [
+        mk.Component(moves, [[1, 8], [6, 9], [5, 6], [9, 7]], [[0, 1]] * 4, x) for x in (0, 0, 1)
+    ]
+    certain = mk.WeaklyCoupled(parts, 1, criterion=mk.Discounted(0.9))
+    exact = mk.evaluate(certain, "greedy").value
+    assert mk.simulate(certain, "greedy", steps=100).value == pytest.approx(exact, rel=1e-5)
+    ahead = mk.solve(shop := machines(3), mk.Horizon(3)).policy
+    for criterion in (mk.Discounted(0.9), mk.Average()):
+        found = mk.simulate(shop, ahead, criterion, steps=500)
+        assert found.value == pytest.approx(mk.evaluate(shop, ahead, criterion).value, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("criterion", "truth"), [(mk.Horizon(20), 4.5), (mk.Discounted(0.9), 5 * 0.9**11)]
+)
+def test_a_function_that_draws_only_late_is_simulated(criterion, truth):
+    moves = np.eye(12)[np.minimum(np.arange(1, 13), 11)][:, None].repeat(2, 1)
+    line = mk.WeaklyCoupled(
+        [mk.Component(moves, np.outer(np.arange(12) == 11, [0, 1]), [[0, 1]] * 12)], 1
+    )
+    rng = np.random.default_rng(0)
+    found = mk.evaluate(line, lambda s: [s[0] == 11 and rng.random() < 0.5], criterion, seconds=1)
+    assert found.evidence == "simulated" and found.value == pytest.approx(truth, rel=0.1)
+
+
+@pytest.mark.parametrize("action", [[0, 0, -1], [0, 0, 2], [0, 0, 0.5], [0, 0]])
+def test_bounds_on_q_check_their_actions(action):
+    with pytest.raises(mk.ModelError, match="actions: "):
+        machines(3).relax(1.5).q([[0, 1, 2]], [action])
+    with pytest.raises(mk.ModelError, match="actions: "):
+        mk.train(machines(3), "wcql", steps=100).learned.bound((2, 2, 2), action)
+
+
+def test_usage_by_exogenous_state_needs_no_axis_for_its_one_constraint():
+    usage, more = np.array([[[0, 1]] * 3, [[0, 2]] * 3]), {"exogenous": [[0.5, 0.5]] * 2}
+    assert machines(2, usage=usage, **more) == machines(2, usage=usage[..., None], **more)
+    with pytest.raises(mk.ModelError, match="give a column"):
+        machines(2, budget=[2, 1], **more)

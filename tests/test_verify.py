@@ -327,3 +327,11 @@ def test_a_random_function_has_an_argmax_version():
         TWO, lambda x: [{"a": 0.3, "b": 0.7} if x.all() else 2 if x[1] else int(x[0] > 0)]
     )
     assert inside(B_FIRST, report.argmax) and B_FIRST < report.value < A_FIRST
+
+
+def test_a_function_that_draws_is_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(mk.ModelError, match="in state 2 it gave different answers"):
+        mk.evaluate("forest", lambda s: int(s == 2 and rng.random() < 0.5))
+    with pytest.raises(mk.ModelError, match="gave different answers"):
+        mk.verify("n-queue", lambda x: [0, int(x.min() > 2 and rng.random() < 0.5)])

@@ -58,7 +58,14 @@ def checked_part(given: Component, worlds: int, constraints: int) -> Part:
     if rewards.ndim < 2 or not rewards.size or rewards.shape[:-2] not in ((), (1,), (worlds,)):
         raise ModelError(f"rewards has the shape {rewards.shape}. Give {_shapes(worlds, 'x, a')}.")
     states, actions = rewards.shape[-2:]
-    usage = usage[..., None] if usage.ndim == 2 else usage
+    # If both readings fit, the last axis has length 1, and they are the same.
+    if constraints == 1 and usage.shape in ((states, actions), (worlds, states, actions)):
+        usage = usage[..., None]
+    elif constraints == worlds and usage.shape == (states, actions):
+        raise ModelError(
+            f"usage is for one constraint, but the budget is for {constraints}. For a budget by "
+            "exogenous state, give a column, such as [[2], [1]]."
+        )
     _check_shape("usage", usage.shape, worlds, (states, actions, constraints))
     counts, targets, chances = _rows(given.transitions, worlds, states, actions)
     varying = max(rewards.size, usage[..., 0].size, counts.size) > states * actions

@@ -91,7 +91,7 @@ def follow(policy: CoupledPolicy, criterion: Horizon, settings: Settings, most: 
         settings.tick()
         world, *own = np.unravel_index(numbers, (stack.worlds, *layout.sizes))
         states = np.column_stack([*own, world, np.full(len(world), period)])
-        actions = policy.decide(states, None)
+        actions = policy.choice(states)
         rewards: Floats = stack.rewards[stack.rows(states, actions)]
         value += math.fsum((weights * rewards.sum(axis=1)).tolist())
         size += float(weights @ np.abs(rewards).sum(axis=1))

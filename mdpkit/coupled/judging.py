@@ -10,12 +10,13 @@ from mdpkit.core.criteria import Criterion, Horizon, periods_of
 from mdpkit.core.errors import NotConverged, TooLarge
 from mdpkit.core.estimate import Estimate, Losses
 from mdpkit.core.plan import Plan
+from mdpkit.core.rechecking import Randomized
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import OutOfTime, Settings
 from mdpkit.coupled import explicit
 from mdpkit.coupled.layout import Layout
 from mdpkit.coupled.lp_update import LpUpdate
-from mdpkit.coupled.policy import CoupledPolicy
+from mdpkit.coupled.policy import CoupledPolicy, checked_states
 from mdpkit.coupled.relaxation import Separable
 from mdpkit.coupled.simulate import simulate
 from mdpkit.coupled.solving import evaluate_joint
@@ -35,10 +36,10 @@ def evaluate(
     exact = replace(settings, seconds=0.7 * seconds)
     if policy.deterministic:
         if layout.digits <= np.log10(most / (periods_of(criterion) or 1)):
-            with suppress(TooLarge, NotConverged):
+            with suppress(TooLarge, NotConverged, Randomized):
                 return evaluate_joint(policy, criterion, exact)
         elif isinstance(criterion, Horizon):
-            with suppress(TooLarge, OutOfTime):
+            with suppress(TooLarge, OutOfTime, Randomized):
                 return explicit.follow(policy, criterion, exact, MOST_FOLLOWED * most // MOST_ASKED)
     values = guide()
     left = max(min(plan.seconds, seconds - settings.elapsed()), seconds / 4)
@@ -46,13 +47,13 @@ def evaluate(
 
 
 def losses(policy: CoupledPolicy, criterion: Criterion, settings: Settings) -> Losses | None:
-    """On the explicit MDP, if that is small. The policy is taken as it is in period 0."""
+    """On the explicit MDP, if that is small."""
     if isinstance(criterion, Horizon) or not policy.deterministic or isinstance(policy, LpUpdate):
         return None
     try:
         mdp = explicit.explicit_mdp(policy.stack, MOST_BLAMED)
-    except TooLarge:
+        chosen = policy.choice(checked_states(policy.stack, mdp.state_names))[mdp.states]
+    except (TooLarge, Randomized):
         return None
-    chosen = policy.act(mdp.state_names)[mdp.states]
     weights = (np.array(mdp.action_names)[mdp.actions] == chosen).all(axis=1) * 1.0
     return table_losses(mdp, weights, criterion, replace(settings, tol=1e-10))

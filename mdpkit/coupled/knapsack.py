@@ -10,6 +10,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.threads import loose_kernel, run_blocks, split
+from mdpkit.coupled.pricing import favourites, price_change
 
 EXACT, FEASIBLE, UNKNOWN, INFEASIBLE = range(4)
 NODES = 50_000  # after which the search settles for the best answer so far
@@ -76,18 +77,18 @@ def choose(
 ) -> int:  # fmt: skip
     count, width = scores.shape
     prices, used, regrets = np.zeros(len(most)), np.zeros(len(most)), scores.copy()
-    _favourites(regrets, rows, usage, 0, 0.0, out, used)
+    favourites(regrets, rows, usage, 0, 0.0, out, used)
     if _excess(used, least, most) == 0:
         return EXACT
     for turn in range(1 if len(most) == 1 else 3 * len(most)):
         k = turn % len(most)
-        change = _price(regrets, rows, usage, k, prices[k], least[k], most[k], out, used)
+        change = price_change(regrets, rows, usage, k, prices[k], least[k], most[k], out, used)
         prices[k] += change
         for i in range(count):
             for a in range(width):
                 if regrets[i, a] > -np.inf:
                     regrets[i, a] -= change * usage[rows[i] + a, k]
-    _favourites(regrets, rows, usage, 0, 0.0, out, used)
+    favourites(regrets, rows, usage, 0, 0.0, out, used)
     nearest, tie = np.full(count, np.inf), 0.0
     for i in range(count):
         best = regrets[i, out[i]]
@@ -108,66 +109,6 @@ def choose(
     loss = spent + _unused(used, prices, least, most) if _excess(used, least, most) == 0 else np.inf
     tie += margin
     return _search(regrets, rows, usage, order, prices, least, most, base, loss, tie, out, nodes)
-
-
-@loose_kernel()
-def _favourites(
-    scores: Floats, rows: Array, usage: Floats, k: int, price: float, out: Array, used: Floats
-) -> float:
-    """Each component's best action at one more price on constraint k, and the sum of them."""
-    total = 0.0
-    for c in range(len(used)):
-        used[c] = 0.0
-    for i in range(len(scores)):
-        best, pick = -np.inf, 0
-        for a in range(scores.shape[1]):
-            if scores[i, a] > -np.inf:
-                worth = scores[i, a] - price * usage[rows[i] + a, k]
-                best, pick = (worth, a) if worth > best else (best, pick)
-        total, out[i] = total + best, pick
-        for c in range(len(used)):
-            used[c] += usage[rows[i] + pick, c]
-    return total
-
-
-@loose_kernel()
-def _price(
-    scores: Floats, rows: Array, usage: Floats, k: int, now: float, least: float, most: float,
-    out: Array, used: Floats,
-) -> float:  # fmt: skip
-    """The change in one price that makes the bound least, by intersecting its tangents."""
-    near, near_value = 0.0, _favourites(scores, rows, usage, k, 0.0, out, used)
-    near_slope = most - used[k]
-    if near_slope >= 0 and (used[k] >= least if least > -np.inf else now <= 0):
-        return 0.0
-    spread = 1e-300
-    for i in range(len(scores)):
-        for a in range(scores.shape[1]):
-            if scores[i, a] > -np.inf:
-                more = abs(usage[rows[i] + a, k] - usage[rows[i] + out[i], k])
-                spread = max(spread, (scores[i, out[i]] - scores[i, a]) / more if more else 0.0)
-    far = 1.001 * spread + 1e-12 * abs(near_value) / (abs(most) + abs(used[k])) + 1e-200
-    far = far if near_slope < 0 else -far if least > -np.inf else -now
-    for _ in range(4):
-        far_value = _favourites(scores, rows, usage, k, far, out, used) + far * most
-        far_slope = most - used[k]
-        if far_slope * near_slope <= 0 or far == -now:
-            break
-        far *= 8
-    for _ in range(60):
-        if far_slope * near_slope >= 0:
-            break
-        middle = (far_value - near_value + near_slope * near - far_slope * far) / (
-            near_slope - far_slope
-        )
-        value = _favourites(scores, rows, usage, k, middle, out, used) + middle * most
-        if value <= near_value + near_slope * (middle - near) + 1e-13 * abs(value):
-            return middle
-        if (most - used[k]) * near_slope > 0:
-            near, near_value, near_slope = middle, value, most - used[k]
-        else:
-            far, far_value, far_slope = middle, value, most - used[k]
-    return far
 
 
 @loose_kernel()

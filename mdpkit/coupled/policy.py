@@ -12,6 +12,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats, Rng
 from mdpkit.core.errors import ModelError
+from mdpkit.core.numbers import floats
 from mdpkit.coupled.layout import Layout
 from mdpkit.coupled.scores import NOTHING, choose_actions, scores_of
 from mdpkit.coupled.stack import Stack
@@ -25,6 +26,10 @@ class CoupledPolicy(ABC):
     @abstractmethod
     def decide(self, states: Array, rng: Rng | None) -> Array:
         """Feasible actions, for states that have been checked."""
+
+    def choice(self, states: Array) -> Array:
+        """`decide`, for a proof. Raises `Randomized` if the policy turns out to draw."""
+        return self.decide(states, None)
 
     def act(self, states: Any, rng: Rng | None = None) -> Array:
         return self.decide(checked_states(self.stack, states), rng)
@@ -106,6 +111,13 @@ class JointPolicy(CoupledPolicy):
         return f"JointPolicy(a table of {self.layout.size:,} states{periods})"
 
 
+def seen_states(states: Array, horizon: int) -> Array:
+    """With no horizon, every policy is stationary: it always sees period 0."""
+    seen = np.array(states)
+    seen[:, -1] *= horizon > 0
+    return seen
+
+
 def checked_states(stack: Stack, states: Any) -> Array:
     states, count = np.asarray(states), stack.components
     columns = range(count + (stack.worlds > 1), count + 3)
@@ -115,11 +127,23 @@ def checked_states(stack: Stack, states: Any) -> Array:
             "exogenous state, and then the period."
         )
     states = np.pad(states, ((0, 0), (0, count + 2 - states.shape[1])))
-    ends = np.append(stack.sizes[stack.kinds], [stack.worlds, 2**62])
-    if not (valid := (states >= 0) & (states < ends) & (states == np.floor(states))).all():
+    return _whole(states, np.append(stack.sizes[stack.kinds], [stack.worlds, 2**62]), "states")
+
+
+def _whole(rows: Array, ends: Array, what: str) -> Array:
+    if not (valid := (rows >= 0) & (rows < ends) & (rows == np.floor(rows))).all():
         row, column = np.argwhere(~valid)[0]
         raise ModelError(
-            f"states: row {row} has {states[row, column]} in column {column}. Give a whole number "
+            f"{what}: row {row} has {rows[row, column]:g} in column {column}. Give a whole number "
             f"from 0 to {ends[column] - 1}."
         )
-    return np.ascontiguousarray(states, np.int64)
+    return np.ascontiguousarray(rows, np.int64)
+
+
+def whole_actions(actions: Any, count: int, widths: Array) -> Array:
+    given = floats(actions, "actions")
+    if given.size != count * len(widths):
+        raise ModelError(
+            f"actions: shape {given.shape}. Give {count} of {len(widths)} components' own."
+        )
+    return _whole(given.reshape(count, -1), widths, "actions")

@@ -18,9 +18,9 @@ from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.criteria import Average, Criterion, Horizon, periods_of
 from mdpkit.core.errors import ModelError
 from mdpkit.core.memory import gigabytes, usable_bytes
-from mdpkit.core.numbers import floats
+from mdpkit.core.numbers import floats, whole_number
 from mdpkit.core.threads import run_blocks, split
-from mdpkit.coupled.policy import GreedyPolicy, checked_states
+from mdpkit.coupled.policy import GreedyPolicy, checked_states, whole_actions
 from mdpkit.coupled.stack import Stack
 from mdpkit.coupled.subproblems import Totals, Work, solve_groups
 
@@ -67,7 +67,10 @@ class Relaxation(Separable):
 
     def component_q(self, component: int, period: int = 0) -> Floats:
         """[w, x, a]: its reward less the price of its usage, plus its value thereafter."""
-        stack, future, kind = self.stack, self.policy.future, self.stack.kinds[component]
+        if component not in range(self.stack.components):
+            raise ModelError(f"component: {component!r} is not below {self.stack.components}.")
+        period = whole_number("period", period, 0)
+        stack, future, kind = self.stack, self.policy.future, self.stack.kinds[int(component)]
         part, own = stack.part(kind), slice(*stack.first_state[kind : kind + 2])
         means = (part.matrix() @ future[min(period, len(future) - 1), :, own].T).T
         worlds = np.arange(stack.worlds)
@@ -78,7 +81,7 @@ class Relaxation(Separable):
     def q(self, states: Any, actions: Any) -> Floats:
         """For feasible actions, at least the optimal Q, up to rounding. Not under `Average`."""
         stack, states = self.stack, checked_states(self.stack, states)
-        actions = np.reshape(actions, (len(states), stack.components))
+        actions = whole_actions(actions, len(states), stack.widths[stack.kinds])
         period, world = np.minimum(states[:, -1], len(self.multipliers) - 1), states[:, -2]
         unused = stack.budget[world] - stack.usage[stack.rows(states, actions)].sum(axis=1)
         return self.backed(states, actions) + (self.multipliers[period, world] * unused).sum(axis=1)

@@ -15,7 +15,7 @@ from mdpkit.core.errors import ModelError, NotConverged
 from mdpkit.core.estimate import Estimate
 from mdpkit.core.plan import Plan
 from mdpkit.coupled.dynamics import CoupledDynamics
-from mdpkit.coupled.policy import CoupledPolicy
+from mdpkit.coupled.policy import CoupledPolicy, seen_states
 from mdpkit.coupled.relaxation import Separable
 from mdpkit.simulation import intervals
 
@@ -25,7 +25,10 @@ FIRST_STAGE = 32
 
 
 class Runner:
-    def __init__(self, policy: CoupledPolicy, guide: Separable | None, plan: Plan) -> None:
+    def __init__(
+        self, policy: CoupledPolicy, horizon: int, guide: Separable | None, plan: Plan
+    ) -> None:
+        self.horizon = horizon
         self.policy, self.guide, self.dynamics = policy, guide, CoupledDynamics(policy.stack)
         self.paths = min(plan.paths, max(MOST_CELLS // policy.stack.components, FEWEST_PATHS))
         # Separate generators keep two policies with one seed on the same draws.
@@ -38,7 +41,7 @@ class Runner:
         for t in range(periods):
             if time.perf_counter() > self.deadline and not must_finish:
                 return None
-            actions = self.policy.decide(states, self.choices)
+            actions = self.policy.decide(seen_states(states, self.horizon), self.choices)
             term = guide.backed(states, actions) - guide.at(states) if guide else None
             rewards = self.dynamics.advance(states, actions, self.world)
             totals += discount**t * (rewards if term is None else term)
@@ -69,7 +72,7 @@ def simulate(
 ) -> Estimate:
     if plan.interval != "batch-means":
         raise ModelError("interval: a weakly coupled problem takes batch-means.")
-    runner, discount = Runner(policy, guide, plan), criterion.discount
+    runner, discount = Runner(policy, periods_of(criterion), guide, plan), criterion.discount
     if isinstance(criterion, Average):
         return _average(runner, plan)
     periods = periods_of(criterion) or math.ceil(math.log(FADED) / math.log(max(discount, FADED)))

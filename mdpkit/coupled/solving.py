@@ -59,7 +59,7 @@ def evaluate_joint(policy: CoupledPolicy, criterion: Criterion, settings: Settin
 
 
 def _codes(layout: Layout, policy: CoupledPolicy, states: Array) -> Array:
-    actions = policy.decide(states, None)
+    actions = policy.choice(states)
     arranged = np.take_along_axis(actions, layout.locate(states, actions)[1], 1)
     return np.asarray(arranged @ layout.radix, code_type(layout))
 

@@ -11,8 +11,9 @@ from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import ModelError
 from mdpkit.core.learned import Agent
 from mdpkit.core.protocols import Policy
+from mdpkit.core.rechecking import Randomized, Rechecked
 from mdpkit.coupled.dynamics import CoupledDynamics
-from mdpkit.coupled.policy import CoupledPolicy, GreedyPolicy, checked_states
+from mdpkit.coupled.policy import CoupledPolicy, GreedyPolicy, checked_states, seen_states
 from mdpkit.coupled.scores import state_text
 from mdpkit.coupled.stack import Stack
 from mdpkit.coupled.whittle import arm_indices
@@ -34,24 +35,25 @@ class OutsidePolicy(CoupledPolicy):
 
     def __init__(self, stack: Stack, given: Any, horizon: int) -> None:
         self.stack, self.given, self.horizon = stack, given, horizon
-        # One that draws from a generator, ours or its own, soon answers differently.
-        rng, dynamics = np.random.default_rng(0), CoupledDynamics(stack)
-        states, self.deterministic = dynamics.first(64, rng), True
-        for _ in range(min(horizon or 8, 8)):
-            actions = self.decide(states, rng)
-            self.deterministic &= np.array_equal(actions, self.decide(states, rng))
-            if isinstance(given, Policy):
-                self.deterministic &= bool(np.all(self.probability(states, actions) == 1))
-            dynamics.advance(states, actions, rng)
+        self.rechecked = Rechecked(given)
+
+    def choice(self, states: Array) -> Array:
+        if not isinstance(self.given, Policy):
+            answers = list(map(self.rechecked, seen_states(states, self.horizon)))
+            return _checked_actions(self.stack, states, answers)
+        actions, again = (self.decide(states, np.random.default_rng(seed)) for seed in (0, 1))
+        if (actions != again).any() or (self.probability(states, actions) != 1).any():
+            raise Randomized("policy: it draws its actions.")
+        return actions
 
     def probability(self, states: Array, actions: Array) -> Floats:
         if isinstance(self.given, Policy):
-            seen = _seen(checked_states(self.stack, states), self.horizon)
+            seen = seen_states(checked_states(self.stack, states), self.horizon)
             return np.asarray(self.given.probability(seen, actions))
         return super().probability(states, actions)
 
     def decide(self, states: Array, rng: Rng | None) -> Array:
-        seen, batched = _seen(states, self.horizon), isinstance(self.given, Policy)
+        seen, batched = seen_states(states, self.horizon), isinstance(self.given, Policy)
         answers = self.given.act(seen, rng) if batched else list(map(self.given, seen))
         return _checked_actions(self.stack, states, answers)
 
@@ -70,6 +72,10 @@ class Borrowed(CoupledPolicy):
     def decide(self, states: Array, rng: Rng | None) -> Array:
         return _checked_actions(self.stack, states, self.policy.act(states, rng))
 
+    def choice(self, states: Array) -> Array:
+        actions = self.policy.choice(checked_states(self.policy.stack, states))
+        return _checked_actions(self.stack, states, actions)
+
 
 @dataclass(eq=False, repr=False)
 class AgentPolicy(CoupledPolicy):
@@ -83,7 +89,7 @@ class AgentPolicy(CoupledPolicy):
     def decide(self, states: Array, rng: Rng | None) -> Array:
         dynamics = CoupledDynamics(self.stack)
         logits = self.agent.logits(
-            _seen(states, self.horizon).astype(np.float32), dynamics.widths.sum()
+            seen_states(states, self.horizon).astype(np.float32), dynamics.widths.sum()
         )
         if np.isnan(logits).any():
             raise ModelError("policy: its output has a NaN. Did its training diverge?")
@@ -111,13 +117,6 @@ def whittle_policy(stack: Stack, criterion: Criterion, label: Callable[[int], st
     finite = np.isfinite(base)
     base[~finite] = 2 * np.abs(base[finite]).max() + 1
     return GreedyPolicy(stack, base, name="whittle")
-
-
-def _seen(states: Array, horizon: int) -> Array:
-    """With no horizon, a user's policy is stationary: it always sees period 0."""
-    seen = np.array(states)
-    seen[:, -1] *= horizon > 0
-    return seen
 
 
 def _checked_actions(stack: Stack, states: Array, answers: Any) -> Array:

@@ -10,6 +10,7 @@ from mdpkit.core.criteria import Average
 from mdpkit.core.errors import ModelError, TooLarge
 from mdpkit.core.estimate import Estimate
 from mdpkit.core.memory import gigabytes, usable_bytes
+from mdpkit.coupled.policy import whole_actions
 from mdpkit.coupled.relaxation import total_weight
 from mdpkit.coupled.tables import Tables, keys_of, probe
 from mdpkit.coupled.view import View
@@ -134,11 +135,15 @@ class LearnedTables:
 
     def budgets(self, state: Any) -> Floats:
         """B(w) [k]."""
+        if not len(self.multipliers):
+            raise ModelError("budgets: only 'wcql' and 'lagrangian' learn them.")
         priced = self.component_q(state, self.tables.moves.shape[1])[:, 0]
         return np.asarray(np.linalg.lstsq(self.multipliers, priced)[0], float)
 
     def bound(self, state: Any, action: Any) -> float:
         """The learned estimate of the Lagrangian bound on Q."""
+        widths = np.full(self.tables.moves.shape[1], self.tables.sub.shape[1])
+        (action,) = whole_actions(action, 1, widths)
         values = sum(self.component_q(state, i)[:, a] for i, a in enumerate([*action, 0]))
         return float(np.min(values, initial=np.inf))
 

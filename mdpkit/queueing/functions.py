@@ -9,6 +9,7 @@ import numpy as np
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.numbers import ROW_TOLERANCE
+from mdpkit.core.rechecking import Rechecked
 from mdpkit.queueing.events import Decision, Events
 from mdpkit.queueing.factored import FactoredPolicy
 from mdpkit.queueing.policy import check_effort, checked_states
@@ -30,7 +31,7 @@ class FunctionPolicy(FactoredPolicy):
         function: Callable[[Array], Any],
     ) -> None:
         self.events, self.classes, self.decisions = events, classes, decisions
-        self.function, self._row = function, lru_cache(REMEMBERED)(self._ask)
+        self.function, self._row = function, lru_cache(REMEMBERED)(Rechecked(self._ask))
         self.seen_random = False
 
     def effort(self, states: Array) -> Floats:

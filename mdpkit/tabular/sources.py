@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from mdpkit.core.learned import Agent, QTable
 from mdpkit.core.mdp import MDP, name_of
 from mdpkit.core.numbers import floats
 from mdpkit.core.pairs import numbered
+from mdpkit.core.rechecking import Rechecked
 from mdpkit.tabular.policy import TablePolicy
 
 MOST_INPUTS = 4_000_000  # numbers in one batch of one-hot states
@@ -37,33 +39,32 @@ def table_policy(mdp: MDP, policy: Any, argmax: bool = False) -> TablePolicy:
 
 def _from_function(mdp: MDP, function: Callable[[Any], Any]) -> Floats:
     """From a state's name or number to an action, or to a list or table of probabilities."""
-    table = np.zeros((mdp.n_states, mdp.n_actions))
-    verbs = {name: number for number, name in enumerate(mdp.action_names or ())}
-    for number, state in enumerate(mdp.names()):
-        answer = function(state)
+    names, verbs = mdp.names(), {name: k for k, name in enumerate(mdp.action_names or ())}
+    place = partial(name_of, mdp.state_names)
+
+    def number_of(action: Any) -> int:
+        if action in verbs:  # a name that is a number, such as a stake, is still a name
+            return verbs[action]
+        return int(numbered([action], mdp.action_names, mdp.n_actions, "action")[0])
+
+    def ask(state: int) -> Floats:
+        answer, row = function(names[state]), np.zeros(mdp.n_actions)
         try:
             if isinstance(answer, list | np.ndarray) and np.ndim(answer) == 1:
-                table[number] = np.reshape(answer, mdp.n_actions)
+                row[:] = np.reshape(answer, mdp.n_actions)
+            elif isinstance(answer, Mapping):
+                row[list(map(number_of, answer))] = list(answer.values())
+            elif answer is None and np.ptp(mdp.offsets[state : state + 2]) == 1:
+                row[mdp.actions[mdp.offsets[state]]] = 1.0  # there is no choice to make
             else:
-                chances = (
-                    answer
-                    if isinstance(answer, Mapping)
-                    else {
-                        np.asarray(answer).item() if isinstance(answer, np.ndarray) else answer: 1.0
-                    }
-                )
-                # A name that is a number, such as a stake, is still a name.
-                actions = [
-                    verbs[a]
-                    if a in verbs
-                    else numbered([a], mdp.action_names, mdp.n_actions, "action")[0]
-                    for a in chances
-                ]
-                table[number, actions] = list(chances.values())
+                row[number_of(answer.item() if isinstance(answer, np.ndarray) else answer)] = 1.0
         except (TypeError, ValueError) as error:
-            place = name_of(mdp.state_names, number)
-            raise ModelError(f"policy: in state {place} it gave {answer!r}: {error}") from None
-    return table
+            raise ModelError(
+                f"policy: in state {place(state)} it gave {answer!r}: {error}"
+            ) from None
+        return row
+
+    return np.fromiter(map(Rechecked(ask, place), range(mdp.n_states)), (float, mdp.n_actions))
 
 
 def _from_agent(mdp: MDP, agent: Agent, argmax: bool) -> TablePolicy:
