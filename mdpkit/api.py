@@ -1,7 +1,6 @@
 """The public verbs."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -39,12 +38,8 @@ def load(source: PathLike, **options: Any) -> Any:
 
     Options may also follow in the text, as in "gambler:goal=64" or "robot.drn:goal=home".
     """
-    name = os.path.expanduser(source)
-    if isinstance(source, str) and not os.path.isfile(name) and not name.lower().endswith(ENDINGS):
-        head, _, tail = name.rpartition(":")
-        if head and not re.match(r"[/\\]", tail):
-            parts = (part.partition("=") for part in filter(None, tail.split(",")))
-            name, options = head, {key.strip(): value.strip() for key, _, value in parts} | options
+    name, typed = files.with_options(source)
+    options = typed | options
     if os.path.isfile(name) or name.lower().endswith(ENDINGS) or not isinstance(source, str):
         return files.read(Path(name), options)
     return gallery.build(name, options)
@@ -233,7 +228,7 @@ def extend(network: Network, cap: Any, policy: Any) -> Policy:
     from mdpkit.queueing.matrix import joint_actions
 
     mdp = network.truncate(cap)
-    weights = _model(mdp).policy(policy).weights
+    weights = _model(mdp).policy(policy, Average()).weights
     chances = csr_array((weights, mdp.actions, mdp.offsets), (mdp.n_states, mdp.n_actions))
     return ExtendedPolicy(
         network.events, network.region(cap), joint_actions(network.events), chances

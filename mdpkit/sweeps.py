@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -11,10 +10,13 @@ from itertools import product
 from math import prod
 from numbers import Real
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from mdpkit.core.errors import ModelError, TooLarge
+from mdpkit.formats.files import ENDINGS, files_of
 from mdpkit.learn.run import Run
+from mdpkit.storage.archive import is_archive
 from mdpkit.storage.atomic import PathLike, replacing
 from mdpkit.storage.policies import write_policy
 
@@ -140,18 +142,37 @@ def _identity(value: Any, depth: int = 3) -> Any:
     if inspect.isfunction(value):
         if value.__module__.partition(".")[0] == "mdpkit" or not depth:
             return value.__qualname__
-        named = inspect.getclosurevars(value)
-        used = {k: _identity(v, depth - 1) for k, v in {**named.globals, **named.nonlocals}.items()}
-        return _identity(value.__code__), value.__defaults__, value.__kwdefaults__, used
+        named = {k: value.__globals__[k] for k in _names(value.__code__) if k in value.__globals__}
+        named |= inspect.getclosurevars(value).nonlocals
+        used = _identity([named, value.__defaults__, value.__kwdefaults__], depth - 1)
+        return _identity(value.__code__), used
+    if isinstance(value, list | tuple | dict):
+        parts = list(value.items() if isinstance(value, dict) else value)
+        return [_identity(part, depth) for part in parts]
     if inspect.iscode(value):
-        return value.co_code, value.co_names, list(map(_identity, value.co_consts))
+        # Of the files that the code spells out, only models count: a log changes by itself.
+        own = [c for c in value.co_consts if inspect.iscode(c) or _names_a_model(c)]
+        plain = [c for c in value.co_consts if not inspect.iscode(c)]
+        return value.co_code, value.co_names, plain, _identity(own)
     if hasattr(value, "fingerprint") and not isinstance(value, type):
         stack = getattr(value, "stack", None)
         starts = (stack.starts, stack.exogenous_start) if stack else getattr(value, "start", None)
         return value.fingerprint, value.criterion, starts
-    if isinstance(value, str | Path) and os.path.isfile(value):  # a model's file may change
-        return str(value), os.path.getsize(value), os.path.getmtime(value)
+    if isinstance(value, str | Path):  # a model's files may change
+        return str(value), [(f.stat().st_size, f.stat().st_mtime_ns) for f in files_of(value)]
     return value.__name__ if inspect.ismodule(value) else value
+
+
+def _names_a_model(text: Any) -> bool:
+    files = files_of(text) if isinstance(text, str) else []
+    return any(file.suffix.lower() in ENDINGS or is_archive(file) for file in files)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    """Comprehensions and inner functions have names of their own."""
+    yield from code.co_names
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _names(inner)
 
 
 def _read(path: Path) -> Row | None:

@@ -82,3 +82,17 @@ def test_it_runs_unchanged_on_a_dask_cluster():
     assert list(table.value) == pytest.approx([0.25, 1, 3, 4]) and all(
         "127.0.0.1" in w for w in table.worker
     )
+
+
+FACTOR = 1
+
+
+def test_a_kept_run_is_repeated_when_what_it_names_changes(tmp_path, monkeypatch):
+    def values(job, grid):
+        return list(mk.sweep(job, grid, keep=tmp_path / "kept", workers=1).value)
+
+    for factor in (1, 22):
+        monkeypatch.setitem(globals(), "FACTOR", factor)
+        (path := tmp_path / "m.csv").write_text(f"state,action,next,p,cost\na,go,a,1,{factor}\n")
+        assert values(lambda x: sum(FACTOR * x for _ in "1"), {"x": 1}) == [factor]
+        assert values(mk.solve, {"model": f"{path}:start=a"}) == pytest.approx([factor])

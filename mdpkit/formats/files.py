@@ -1,5 +1,6 @@
 """Which reader or writer a file gets."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,25 @@ from mdpkit.storage.atomic import PathLike
 
 TABLES, CHECKERS = (".csv", ".tsv"), (".drn", ".tra")
 ENDINGS = (*TABLES, *CHECKERS, ".toml")
+
+
+def with_options(source: PathLike) -> tuple[str, dict[str, str]]:
+    """A model's name, and the options that follow it after a colon."""
+    name = os.path.expanduser(source)
+    if isinstance(source, str) and not os.path.isfile(name) and not name.lower().endswith(ENDINGS):
+        head, _, tail = name.rpartition(":")
+        if head and not tail.startswith(("/", "\\")):
+            parts = (part.partition("=") for part in filter(None, tail.split(",")))
+            return head, {key.strip(): value.strip() for key, _, value in parts}
+    return name, {}
+
+
+def files_of(source: PathLike) -> list[Path]:
+    """Those that a model of this name is read from."""
+    if not os.path.isfile(path := Path(with_options(source)[0])):
+        return []
+    beside = path.parent.iterdir() if path.suffix.lower() == ".tra" else [path]
+    return sorted(file for file in beside if file.stem == path.stem)
 
 
 def read(path: Path, options: dict[str, Any]) -> Any:
