@@ -255,3 +255,52 @@ def test_the_textbook_models():
     assert access.optimal_actions((1, 8)) == ["accept"] and access.optimal_actions((1, 1)) == [
         "reject"
     ]
+
+
+def switch(rewards):
+    moves = [[1, 0], [0, 1], [0, 1], [1, 0]]
+    return mk.MDP.from_pairs([0, 0, 1, 1], [0, 1, 0, 1], moves, rewards=rewards)
+
+
+@pytest.mark.parametrize(("rewards", "value"), [([0, 1, 1, 0], 2), ([1, 0, 5, 0], 5)])
+def test_a_square_policy_keeps_its_meaning_in_a_file(tmp_path, rewards, value):
+    mdp, path, halved = switch(rewards), tmp_path / "p", mk.Discounted(0.5)
+    mk.save_policy(mdp, mk.solve(mdp, mk.Horizon(2)).policy, path)
+    assert mk.evaluate(mdp, path, mk.Horizon(2)).value == pytest.approx(value)
+    mk.save_policy(mdp, np.array([[0, 1], [1, 0]]), path)
+    assert mk.evaluate(mdp, path, halved).value == mk.evaluate(mdp, [1, 0], halved).value
+
+
+def test_an_evaluated_policy_keeps_its_own_actions_and_q_values():
+    found = mk.evaluate(switch([1, 0, 5, 0]), [0, 0], mk.Horizon(3))
+    assert found.q_values[0].tolist() == pytest.approx([3, 10])
+    frame = mk.evaluate("forest", np.eye(2, dtype=int)[[0, 1, 0]], mk.Discounted(0.9)).to_frame()
+    assert list(frame.action) == ["wait", "cut", "wait"]
+
+
+@pytest.mark.parametrize("p", [0.7, 0.1, 0.999])
+def test_a_fair_bet_is_worth_nothing(p):
+    win, loss = round(1000 * (1 - p)), -round(1000 * p)
+    bets = [
+        mk.MDP.from_function(lambda s, a: [(p, 0, win), (1 - p, 0, loss)], [0], 0, maximize=True),
+        mk.MDP.from_arrays([[[p, 1 - p]] * 2], [[[win, loss]] * 2]),
+    ]
+    assert [mk.solve(bet, mk.Total()).value for bet in bets] == [0, 0]
+    mixed = mk.MDP.from_pairs([0] * 3, [0, 1, 2], [[1]] * 3, costs=[0.1, 0.2, -0.3])
+    assert mk.evaluate(mixed, [[1 / 3] * 3], mk.Total()).value == 0
+
+
+def test_a_limit_can_split_the_start_between_classes():
+    moves = [[0, 1, 0], [0, 0, 1], [0, 1, 0], [0, 0, 1]]
+    fork = mk.MDP.from_pairs([0, 0, 1, 2], [0, 1, 0, 0], moves, rewards=[0, 0, 1, 3])
+    found = mk.solve(fork, limits=[([0, 0, 1], 0.5)])
+    assert found.value == pytest.approx(2) and found.policy[0] == pytest.approx([0.5, 0.5])
+
+
+def test_infinite_totals():
+    moves = [[1, 0, 0], [0, 1, 0], [1, 0, 0], [0, 0, 1]]
+    pump = mk.MDP.from_pairs([0, 0, 1, 2], [0, 1, 0, 0], moves, rewards=[0, 1, 0, 0])
+    assert mk.solve(pump, mk.Total()).optimal_actions(0) == [1]
+    torn = mk.MDP.from_pairs([0, 1], [0, 0], np.eye(2), costs=[1, -1], start=[0.5, 0.5])
+    with pytest.raises(mk.ModelError, match="start: its total is not defined"):
+        mk.solve(torn, mk.Total())

@@ -226,6 +226,7 @@ def test_a_model_file_of_version_1_opens(name):
 
 
 @pytest.mark.parametrize("ending", ["csv", "drn", *PRISM])
+@pytest.mark.filterwarnings("ignore:.*miss the goal")
 def test_a_damaged_file_gives_a_model_error_or_a_model(ending):
     rng, text = np.random.default_rng(0), (PRISM | {"csv": TABLE, "drn": DRN})[ending]
     scraps = [
@@ -261,3 +262,44 @@ def test_a_damaged_file_gives_a_model_error_or_a_model(ending):
         except mk.ModelError:
             refused += 1
     assert refused > 50
+
+
+def drn_file(tmp_path, kind, names, body):
+    path = tmp_path / "own.drn"
+    path.write_text(f"@type: {kind}\n@parameters\n\n@reward_models\n{names}\n@model\n{body}")
+    return path
+
+
+@pytest.mark.parametrize(("kind", "near", "far"), [("DTMC", 0.25, 0.75), ("CTMC", 2, 6)])
+def test_the_chance_of_a_goal_is_one_in_the_goal(tmp_path, kind, near, far):
+    body = f"state 0 init\naction 0\n1 : {near}\n2 : {far}\n"
+    body += "state 1 home\naction 0\n0 : 1\nstate 2\naction 0\n2 : 1\n"
+    path = drn_file(tmp_path, kind, "", body)
+    assert mk.solve(mk.load(path, goal="home")).values == pytest.approx([0.25, 1, 0, 0])
+    assert mk.solve(mk.load(path, goal="init")).value == pytest.approx(1)
+
+
+def test_rewards_of_a_chain_in_continuous_time_and_one_with_no_name(tmp_path):
+    body = (
+        "state 0 !4 [1, 0] init\naction 0 [0, 3]\n1 : 4\nstate 1 !1 [0, 0]\naction 0 "
+        "[0, 0]\n0 : 1\n"
+    )
+    path = drn_file(tmp_path, "CTMC", " jumps ", body)
+    values = [mk.solve(mk.load(path, reward=name)).value for name in ("", "jumps")]
+    assert values == pytest.approx([0.2, 0.2 * 4 * 3])
+
+
+def test_a_free_way_to_miss_the_goal_is_pointed_out(tmp_path):
+    body = (
+        "state 0 init\naction go [2]\n1 : 1\naction wait [0]\n0 : 1\nstate 1 "
+        "done\naction go [0]\n1 : 1\n"
+    )
+    with pytest.warns(UserWarning, match="from state 0 a path can miss the goal"):
+        mk.load(drn_file(tmp_path, "MDP", "cost", body), goal="done")
+
+
+def test_a_terminal_row_leaves_numbers_whole_and_needs_no_action():
+    rows = [[1, 5, 2, 1, 3.0], [2, None, None, None, None]]
+    mdp = mk.MDP.from_frame(pd.DataFrame(rows, columns=["s", "a", "next", "p", "cost"]))
+    assert repr(mdp.action_names[0]) == "5"
+    assert mk.evaluate(mdp, {1: 5}, mk.Total()).value == pytest.approx(3)

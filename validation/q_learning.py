@@ -53,18 +53,14 @@ def tabular():
             problem = mk.load(f"ev-charging:spots={spots}")
             best, cells, shown = mk.solve(problem), [], {}
             for algorithm in TABULAR:
-                runs = [
-                    mk.train(problem, algorithm, steps=100_000, seed=seed) for seed in range(20)
-                ]
-                values = [r.curve[-1].value for r in runs]
-                if spots == 5:  # the curve is a rough simulation there
-                    options = {"control_variate": True, "precision": 0.005}
-                    values = [
-                        mk.simulate(problem, r.policy, seed=k, **options).value
-                        for k, r in enumerate(runs)
-                    ]
+                values = []
+                for seed in range(20):
+                    shown[algorithm] = last = mk.train(problem, algorithm, steps=100_000, seed=seed)
+                    found = last.curve[-1]
+                    if spots == 5:  # the curve is a rough simulation there
+                        found = mk.simulate(problem, last.policy, seed=seed, steps=500)
+                    values.append(found.value)
                 cells.append(spread(values, 3))
-                shown[algorithm] = runs[0]
             table.row(spots, f"{best.value:.3f}", *cells)
             mk.plots.save(mk.plots.learning_curve(shown, best), f"ev-charging-{spots}.png")
 

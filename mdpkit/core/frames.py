@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import END, MDP
+from mdpkit.core.numbers import row_means
 
 COLUMNS = {
     "state": ("state", "s", "from", "fromstate", "statefrom", "currentstate", "source"),
@@ -98,10 +99,7 @@ def from_frame(frame: pd.DataFrame, start: Any, where: Callable[[int], str]) -> 
         (chances[order], targets[order], np.append(0, np.bincount(rows).cumsum())),
         (len(pairs), len(names)),
     )
-    sums = np.bincount(rows, chances)
-    means = np.bincount(rows, np.where(chances > 0, payoffs, 0) * chances) / np.where(
-        sums > 0, sums, 1
-    )
+    means = row_means(moves.indptr, moves.data, payoffs[order])
     if start is not None and start not in names:
         raise ModelError(f"start: the state {start!r} is not in the table.")
     first = names.index(start) if start is not None else int(owners[0])
@@ -116,10 +114,17 @@ def _coded(*columns: pd.Series) -> tuple[list[Array], list[Any]]:
     coded = []
     for column in columns:
         codes, own = pd.factorize(column)
-        cells = (normalize("NFC", cell.strip()) if isinstance(cell, str) else cell for cell in own.tolist())
+        cells = map(_plain, own.tolist())
         known = [-1 if cell == "" else numbers.setdefault(cell, len(numbers)) for cell in cells]
         coded.append(np.array([*known, -1])[codes])
     return coded, list(numbers)
+
+
+def _plain(cell: Any) -> Any:
+    """An empty cell makes pandas hold a column of whole numbers as floats."""
+    if isinstance(cell, str):
+        return normalize("NFC", cell.strip())
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
 def _numbers(columns: list[pd.Series], where: Callable[[int], str]) -> list[Floats]:

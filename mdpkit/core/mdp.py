@@ -12,6 +12,7 @@ import numpy as np
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.criteria import Average, Criterion
 from mdpkit.core.errors import ModelError, suggest
+from mdpkit.core.numbers import row_means
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -98,16 +99,16 @@ class MDP:
         actions: a list, or a function of the state. A state with none is terminal.
         limit: the most states.
         """
-        from mdpkit.core import builders
+        from mdpkit.core import exploring
 
-        return builders.from_function(outcomes, actions, start, maximize, limit)
+        return exploring.from_function(outcomes, actions, start, maximize, limit)
 
     @classmethod
     def from_gymnasium(cls, env: Any) -> "MDP":
         """From an environment's table P. A step that ends the episode leads to one more state."""
-        from mdpkit.core import builders
+        from mdpkit.core import exploring
 
-        return builders.from_gymnasium(env)
+        return exploring.from_gymnasium(env)
 
     @classmethod
     def from_frame(cls, frame: Any, start: Any = None) -> "MDP":
@@ -196,8 +197,9 @@ class MDP:
             "actions": np.zeros(size, int),
             "action_names": None,
         }
+        payoffs = row_means(self.offsets, weights, self.payoffs)
         return replace(
-            self, transitions=mixer @ self.transitions, payoffs=mixer @ self.payoffs, **changed
+            self, transitions=mixer @ self.transitions, payoffs=payoffs, **changed
         ), terms
 
     def names(self) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from mdpkit.core.arrays import Floats
+from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.errors import ModelError
 
 ROW_TOLERANCE = 1e-6  # by which probabilities may miss a sum of 1, and be rescaled
@@ -30,3 +30,23 @@ def floats(values: Any, what: str) -> Floats:
         return np.asarray(values).astype(np.float64, casting="unsafe", copy=False)
     except (TypeError, ValueError) as error:
         raise ModelError(f"{what}: not an array of numbers ({error}).") from None
+
+
+def row_means(edges: Array, chances: Floats, payoffs: Floats) -> Floats:
+    """The mean payoff of each row of outcomes, or 0 if it has none.
+
+    A mean that cancels but for rounding is 0, or else a fair bet would have an infinite total.
+    """
+    from scipy.sparse import csr_array
+
+    def sums(amounts: Floats) -> Floats:
+        entries = (amounts, np.zeros(len(amounts), edges.dtype), edges)
+        return np.asarray(csr_array(entries, (len(edges) - 1, 1)) @ np.ones(1))
+
+    payoffs, totals = np.where(chances != 0, payoffs, 0.0), sums(chances)
+    means = sums(weighted := chances * payoffs)
+    if payoffs.min(initial=0) < 0 < payoffs.max(initial=0):
+        sizes = sums(np.abs(weighted))
+        doubt = EPS * (sums(np.abs(payoffs)) + np.diff(edges) * sizes)
+        means[np.abs(means) < np.minimum(doubt, 1e-9 * sizes)] = 0.0
+    return means / np.where(totals > 0, totals, 1)

@@ -28,6 +28,8 @@ class Progress(NamedTuple):
 class Details:
     """The parts of a result that cost time or memory, and so wait until they are asked for."""
 
+    taken: Floats | None = None  # an evaluated policy's chance of each of the model's rows
+
     def state_names(self) -> Any:
         raise NotImplementedError
 
@@ -132,20 +134,21 @@ class Solution:
         horizon."""
         import pandas as pd
 
-        mdp, policy = self.details.model(), np.asarray(self.policy)
+        mdp, policy = self.details.model(), self.policy
+        if (taken := self.details.taken) is not None:
+            random = np.count_nonzero(taken) > mdp.n_states
+            policy = mdp.table(taken, 0.0) if random else mdp.actions[taken > 0]
         names = [tuple(n.tolist()) if isinstance(n, np.ndarray) else n for n in mdp.names()]
         ends = {"value": self.values, "lower": self.lower_values, "upper": self.upper_values}
         frame, verbs = (
             pd.DataFrame({"state": names, **ends}),
             mdp.action_names or range(mdp.n_actions),
         )
-        if policy.dtype.kind == "f" and policy.ndim == 2:
+        if policy.dtype.kind == "f":
             return frame.assign(
                 **{f"chance of {verb}": own for verb, own in zip(verbs, policy.T, strict=True)}
             )
-        if policy.dtype.kind in "iu":
-            return frame.assign(action=[verbs[a] for a in policy.reshape(-1, len(names))[0]])
-        return frame
+        return frame.assign(action=[verbs[a] for a in policy.reshape(-1, len(names))[0]])
 
     @cached_property
     def state_names(self) -> Any:

@@ -19,10 +19,13 @@ LABEL = re.compile(r'"([^"]*)"|(\S+)')
 
 def read_drn(path: Path) -> Checked:
     """No count in the header is trusted with memory. They are compared with what was read."""
-    lines, header, key = lines_of(path), defaultdict[str, list[str]](list), ""
+    lines, header, key = lines_of(path, "\n"), defaultdict[str, list[str]](list), ""
+    spaced: list[str] = []  # Storm ends each reward model's name with a space, an empty one too
     for _, line in lines:
-        if line.startswith("@"):
-            key, _, line = line[1:].partition(":")
+        if line.lstrip().startswith("@"):
+            key, _, line = line.strip()[1:].partition(":")
+        elif key == "reward_models":
+            spaced = line.split(" ")[:-1]
         if key == "model":
             break
         header[key] += line.split()
@@ -30,9 +33,15 @@ def read_drn(path: Path) -> Checked:
     if key != "model" or kind not in ("MDP", "DTMC", "CTMC") or header["parameters"]:
         raise ModelError("it needs an @type of MDP, DTMC or CTMC, no @parameters, and then @model.")
     owners, edges, targets, chances = array("q"), array("q"), array("i"), array("d")
-    amounts, verbs, labels = list[list[float]](), list[str](), defaultdict[str, list[int]](list)
+    amounts, verbs, labels = (
+        list[tuple[list[float], ...]](),
+        list[str](),
+        defaultdict[str, list[int]](list),
+    )
     state, own = -1, list[float]()
     for place, line in lines:
+        if not (line := line.strip()):
+            continue
         try:
             if line[0].isdigit() and owners and owners[-1] == state:
                 target, chance = line.split(":")
@@ -51,13 +60,7 @@ def read_drn(path: Path) -> Checked:
                 for quoted, bare in LABEL.findall(head[4]):
                     labels[quoted or bare].append(state)
                 continue
-            if own and values and kind == "CTMC" and any(values):
-                raise ValueError("rewards on a CTMC's transitions are not read")
-            amounts.append(
-                [a + b for a, b in zip(own, values, strict=True)]
-                if own and values
-                else own or values
-            )
+            amounts.append((own, values))
             owners.append(state)
             edges.append(len(targets))
             verbs.append("" if head[2] == "__NOLABEL__" else head[2])
@@ -70,16 +73,23 @@ def read_drn(path: Path) -> Checked:
             )
     if targets and max(targets) > state:
         raise ModelError(f"a successor is {max(targets)}, but the last state is {state}.")
-    names = header["reward_models"] or [""] * any(amounts)
-    if odd := [row for row, values in enumerate(amounts) if len(values) not in (0, len(names))]:
+    counts = np.array([list(map(len, both)) for both in amounts])
+    names = spaced if 0 < counts.max() == len(spaced) else header["reward_models"]
+    names = names or [""] * bool(counts.any())
+    if (odd := ((counts > 0) & (counts != len(names))).any(axis=1)).any():
         raise ModelError(
-            f"state {owners[odd[0]]}: give one reward for each of the {len(names)} reward models."
+            f"state {owners[odd.argmax()]}: give one reward for each of the {len(names)} reward "
+            "models."
         )
-    table = np.array([values or [0.0] * len(names) for values in amounts]).T
+    by_state, by_action = (
+        np.array([both[k] or [0.0] * len(names) for both in amounts]).T for k in (0, 1)
+    )
     moves = csr_array(
         (np.array(chances), np.array(targets), np.append(edges, len(targets))),
         (len(owners), state + 1),
     )
+    # In continuous time a state earns by the unit of time, and an action each time that it fires.
+    table = by_state + by_action * (moves.sum(axis=1) if kind == "CTMC" else 1)
     return Checked(
         np.array(owners),
         moves,

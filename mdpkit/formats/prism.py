@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError
+from mdpkit.core.numbers import row_means
 from mdpkit.formats.text import Checked, lines_of, number
 
 LARGEST = 2**31 - 1
@@ -39,7 +40,8 @@ def read_prism(path: Path) -> Checked:
         rows = np.minimum(np.searchsorted(pairs, _pair_keys(at)), len(pairs) - 1)
         _check(file, (pairs[rows] == _pair_keys(at)) & (at[:, -1] < size), at)
         if len(at):
-            payoffs += np.bincount(rows, amounts * moves[rows, at[:, -1]], len(pairs))
+            by_move = csr_array((amounts, (rows, at[:, -1])), moves.shape)
+            payoffs += row_means(moves.indptr, moves.data, by_move[moves.tocoo().coords])
     rewards = {"": payoffs} if beside.keys() & {".srew", ".trew"} else {}
     labels = _labels(beside[".lab"], size) if ".lab" in beside else {}
     names = _state_names(beside[".sta"], size) if ".sta" in beside else None

@@ -1,5 +1,6 @@
 """What the readers of text files share."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,8 +13,9 @@ from scipy.sparse import csr_array, diags_array
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.criteria import Total
 from mdpkit.core.errors import ModelError, TooLarge, suggest
-from mdpkit.core.mdp import MDP
+from mdpkit.core.mdp import END, MDP, name_of
 from mdpkit.core.memory import gigabytes, usable_bytes
+from mdpkit.exact.graphs import Graph
 
 GROWTH = 12  # bytes of memory for each byte of a file, at most
 
@@ -33,11 +35,11 @@ def reading(path: Path) -> Iterator[None]:
         raise type(error)(f"{path}: {error}") from None
 
 
-def lines_of(path: Path) -> Iterator[tuple[int, str]]:
-    """Numbered and stripped, without the empty ones and the comments."""
+def lines_of(path: Path, spaces: str | None = None) -> Iterator[tuple[int, str]]:
+    """Numbered and stripped of `spaces`, without the empty ones and the comments."""
     with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file, 1):
-            if (line := line.strip()) and not line.startswith(("#", "//")):
+            if (line := line.strip(spaces)) and not line.lstrip().startswith(("#", "//")):
                 yield number, line
 
 
@@ -66,16 +68,33 @@ class Checked(NamedTuple):
                 "it has no rewards. Add some, or :goal=LABEL for the chance of reaching that."
             )
         maximize = maximizing(sense, "cost" not in reward.lower())
-        moves, size = self.moves, self.moves.shape[1]
-        ending = np.bincount(self.labels.get(goal or "", []), minlength=size) > 0
-        payoffs = self.rewards[reward] if self.rewards else moves @ ending
-        if goal:
-            going = ~ending[self.owners]
-            loops = csr_array((~going * 1.0, self.owners, np.arange(len(going) + 1)), moves.shape)
-            moves, payoffs = (
-                csr_array(diags_array(going * 1.0) @ moves + loops),
-                np.where(going, payoffs, 0.0),
+        own = self._until(goal, reward) if goal else self
+        mdp = own._built(own.rewards[reward], maximize)
+        if goal and self.rewards:
+            _warn_of_free_loops(mdp, self.labels[goal])
+        return replace(mdp, criterion=Total()) if goal else mdp
+
+    def _until(self, goal: str, reward: str) -> "Checked":
+        """The goal's states stay put. With no rewards, they earn 1 and move to one more state."""
+        size, owners = self.moves.shape[1], self.owners
+        ending = np.isin(owners, self.labels[goal])
+        moves = csr_array(diags_array(1.0 - ending) @ self.moves)
+        if self.rewards:
+            own = self._replace(rewards={reward: np.where(ending, 0.0, self.rewards[reward])})
+        else:
+            moves.resize(len(owners) + 1, size + 1)
+            ending, owners = np.append(ending, True), np.full(len(owners) + 1, size)
+            own = self._replace(
+                owners=np.append(self.owners, size),
+                rewards={reward: np.append(ending[:-1], 0.0)},
+                verbs=[*self.verbs, self.verbs[0]],
+                state_names=[*(self.state_names or range(size)), END],
             )
+        jumps = csr_array((ending * 1.0, owners, np.arange(len(owners) + 1)), moves.shape)
+        return own._replace(moves=csr_array(moves + jumps))
+
+    def _built(self, payoffs: Floats, maximize: bool) -> MDP:
+        moves, size = self.moves, self.moves.shape[1]
         # A name may recur in a state, so then the choices go by their places.
         names, numbers = np.unique(self.verbs, return_inverse=True)
         named = len(np.unique(self.owners * len(names) + numbers)) == len(numbers) and all(names)
@@ -88,8 +107,19 @@ class Checked(NamedTuple):
             "rewards" if maximize else "costs": payoffs,
             "state_names": self.state_names,
         }
-        mdp = build(self.owners, actions, moves, start=start / start.sum(), **more)
-        return replace(mdp, criterion=Total()) if goal else mdp
+        return build(self.owners, actions, moves, start=start / start.sum(), **more)
+
+
+def _warn_of_free_loops(mdp: MDP, goal: list[int]) -> None:
+    looping = Graph(mdp).end_components(mdp.payoffs == 0)[0] >= 0
+    looping[goal] = False
+    if looping.any():
+        warnings.warn(
+            f"from state {name_of(mdp.state_names, int(looping.argmax()))} a path can "
+            "miss the goal "
+            "for ever, at no charge. Its total is what it has collected, where a model checker "
+            "counts infinity. To rule such paths out, give their loops a cost.", stacklevel=5,
+        )  # fmt: skip
 
 
 def maximizing(sense: str | None, otherwise: bool) -> bool:

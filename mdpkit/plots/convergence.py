@@ -23,7 +23,8 @@ def bracket(solution: Solution) -> "Figure":
     bounds.set(xlabel=label, ylabel=f"optimal {solution.criterion} value")
     bounds.set_xscale("log" if grew else "linear")
     bounds.legend()
-    gaps = (upper - lower) / (abs(solution.value) or 1)
+    with np.errstate(invalid="ignore"):  # the value may be infinite
+        gaps = (upper - lower) / (abs(solution.value) or 1)
     shown = np.isfinite(gaps) & (gaps > 0)
     width.semilogy(steps[shown], gaps[shown], ".-", color=COLOURS[2])
     width.set(xlabel=label, ylabel="relative width")

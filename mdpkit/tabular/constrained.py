@@ -27,6 +27,7 @@ class Program(NamedTuple):
     occupation: Floats  # [pairs]
     values: Floats  # costs, up to a constant
     prices: Floats
+    passing: Floats  # [pairs]: under the average, the visits on the way
 
 
 def checked_limits(mdp: MDP, limits: Any) -> tuple[Floats, Floats]:
@@ -67,15 +68,17 @@ def solve_program(
     fine, sign = replace(settings, tol=tol / 100, progress=None), -1 if mdp.maximize else 1
     priced = solving.solve(mdp.paying(mdp.costs + found.prices @ further), criterion, fine)
     # Where the program never goes, the policy heads for where it does, or does what is best.
-    totals = np.add.reduceat(found.occupation, mdp.offsets[:-1])
-    met = totals > 1e-12 * totals.max()
+    stays = np.add.reduceat(found.occupation, mdp.offsets[:-1])
+    least = 1e-12 * stays.max()
+    visits = np.where((stays > least)[mdp.states], found.occupation, found.passing)
+    met = (totals := np.add.reduceat(visits, mdp.offsets[:-1])) > least
     rows = np.flatnonzero(mdp.actions == priced.policy[mdp.states])
     if isinstance(criterion, Average):
         back = Graph(mdp).surely(np.ones(len(mdp.actions), bool), met)[0].rows
         rows = np.where(back >= 0, back, rows)
     weights = np.where(
         met[mdp.states],
-        found.occupation / np.where(met, totals, 1)[mdp.states],
+        visits / np.where(met, totals, 1)[mdp.states],
         np.bincount(rows, minlength=len(mdp.actions)),
     )
     own = solving.evaluate(mdp, weights, mdp.table(weights, 0.0), criterion, fine)
@@ -95,8 +98,8 @@ def solve_program(
     failure = None
     if any(over) or upper - lower > tol * max(abs(primal), 1e-3 * np.abs(mdp.costs).max()):
         failure = (
-            "the program's policy misses its value or its limits, as it can if it "
-            "splits into several recurrent classes"
+            "the program's policy misses its value or its limits. No stationary policy may reach "
+            "them, if the best is to stay in a loop by one chance and leave it by another"
         )
         lower, upper = (
             (lower, upper)
@@ -121,9 +124,9 @@ def _program(
     pairs = len(mdp.actions)
     leaving = csr_array((np.ones(pairs), np.arange(pairs), mdp.offsets))
     flows, x = leaving - criterion.discount * mdp.transitions.T, cp.Variable(pairs, nonneg=True)
+    passing = cp.Variable(pairs, nonneg=True)
     if isinstance(criterion, Average):
         # Rows that are taken only on the way carry the start to the classes that it can reach.
-        passing = cp.Variable(pairs, nonneg=True)
         rules = [flows @ x == 0, leaving @ x + flows @ passing == mdp.start]
     elif isinstance(criterion, Total):
         ends = Graph(mdp).end_components((mdp.costs == 0) & ~further.any(axis=0))[0] >= 0
@@ -150,4 +153,5 @@ def _program(
             f"the linear program is {problem.status}. Is a value infinite, or the time too short?"
         )
     prices = np.maximum(limits[0].dual_value, 0) * unit / units if limits else np.zeros(0)
-    return Program(np.maximum(x.value, 0.0), -unit * rules[0].dual_value, prices)
+    on_the_way = np.zeros(pairs) if passing.value is None else np.maximum(passing.value, 0.0)
+    return Program(np.maximum(x.value, 0.0), -unit * rules[0].dual_value, prices, on_the_way)

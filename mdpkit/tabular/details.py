@@ -1,5 +1,6 @@
 """The parts of a finite MDP's result that are computed on demand."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,15 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.criteria import Average, Total
+from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP
 from mdpkit.core.results import Details, Solution
+from mdpkit.core.settings import Settings
 from mdpkit.exact.graphs import Graph
 from mdpkit.exact.longrun import LongRun
 from mdpkit.exact.occupation import occupation
 from mdpkit.exact.operator import Operator
+from mdpkit.exact.settling import total_costs
 
 
 class Choices(Details):
@@ -94,11 +98,22 @@ class TableDetails(Choices):
     def optimal_rows(self, solution: Solution, state: int, period: int) -> Array:
         """An action that ties only by putting things off for ever is not optimal."""
         rows = super().optimal_rows(solution, state, period)
-        if self.resting is None or not np.isfinite(solution.values[state]):
+        cost = solution.values[state] * (-1 if self.mdp.maximize else 1)
+        if self.resting is None or cost == np.inf:
             return rows
+        if cost == -np.inf:
+            return rows[[self._gains_for_ever(state, row) for row in rows]]
         graph, tight, kept = Graph(self.mdp), self.tight(solution, period), []
         for row in rows:
             usable = tight & ((graph.owner != state) | (np.arange(len(tight)) == row))
             settled = graph.end_components(usable & self.resting)[0] >= 0
             kept.append(graph.surely(usable, settled)[0].rank[state] >= 0)
         return rows[kept]
+
+    def _gains_for_ever(self, state: int, row: int) -> bool:
+        mdp = self.mdp
+        usable = (mdp.states != state) | (np.arange(len(mdp.actions)) == row)
+        with suppress(ModelError):  # a total that is not defined
+            found = total_costs(Graph(mdp.restricted(usable, mdp.costs)), Settings())
+            return bool(found.upper[state] == -np.inf)
+        return False

@@ -60,15 +60,18 @@ class TabularModel:
     def evaluate(self, policy: Any, criterion: Criterion, settings: Settings, cap: Any) -> Solution:
         _refuse_cap(cap)
         ready = self.policy(policy, criterion)
-        if isinstance(criterion, Horizon) and self.mdp.durations is None:
-            return periods.evaluate(self.mdp, ready, policy, criterion, settings)
 
         def run(own: Stepped) -> Solution:
             return solving.evaluate(
                 own.mdp, own.weights(ready.weights), policy, own.criterion, settings
             )
 
-        return self._timed(criterion, run)
+        if isinstance(criterion, Horizon) and self.mdp.durations is None:
+            found = periods.evaluate(self.mdp, ready, policy, criterion, settings)
+        else:
+            found = self._timed(criterion, run)
+        found.details.taken = periods.weights_at(self.mdp, ready, 0)
+        return found
 
     def simulate(self, policy: Any, criterion: Criterion, plan: Plan) -> Estimate:
         raise ModelError("model: a finite MDP is not simulated. `evaluate` gives the exact value.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.criteria import Criterion, Horizon
+from mdpkit.core.criteria import Criterion, Horizon, periods_of
 from mdpkit.core.errors import ModelError, TooLarge
 from mdpkit.core.mdp import MDP
 from mdpkit.core.memory import gigabytes
@@ -36,21 +36,22 @@ class Staged:
 
 
 def staged(mdp: MDP, policy: Any, criterion: Criterion | None) -> Staged | None:
-    """Whole numbers [periods, states] are such a policy. Without a horizon to go by, a table that
-    also fits [states, actions] is taken for that."""
+    """Whole numbers [periods, states] are such a policy. If they also fit [states, actions], the
+    criterion decides; with none they are kept as they are, if they can be actions."""
     if not isinstance(policy, Staged):
-        if (
-            not isinstance(policy, np.ndarray | list)
-            or np.ndim(table := np.array(policy, object)) != 2
-        ):
+        if not isinstance(policy, np.ndarray | list) or np.array(policy, object).ndim != 2:
             return None
-        table = np.asarray(policy)
-        chances = table.shape == (mdp.n_states, mdp.n_actions) and not (
-            isinstance(criterion, Horizon) and len(table) == criterion.periods
-        )
-        if table.dtype.kind not in "iu" or table.shape[1] != mdp.n_states or chances:
+        if (table := np.asarray(policy)).dtype.kind not in "iu" or table.shape[1] != mdp.n_states:
             return None
-        policy = Staged.of(mdp, table)
+        square = table.shape == (mdp.n_states, mdp.n_actions)
+        if square and criterion and periods_of(criterion) != len(table):
+            return None
+        try:
+            policy = Staged.of(mdp, table)
+        except ModelError:
+            if square:
+                return None
+            raise
     count = len(policy.actions)
     if criterion and not (isinstance(criterion, Horizon) and criterion.periods == count):
         raise ModelError(
@@ -80,7 +81,7 @@ def solve(mdp: MDP, criterion: Horizon, settings: Settings) -> Solution:
         Start.of(mdp.start),
         keep,
     )
-    return _solution(run, mdp, criterion, actions)
+    return _solution(run, criterion, actions, PeriodDetails(mdp))
 
 
 def evaluate(
@@ -95,7 +96,7 @@ def evaluate(
     run = induct(
         operator_at, criterion, terminal_costs(mdp, criterion), settings, Start.of(mdp.start)
     )
-    return _solution(run, mdp, criterion, given)
+    return _solution(run, criterion, given, PeriodDetails(mdp, ready))
 
 
 def terminal_costs(mdp: MDP, criterion: Horizon) -> Floats:
@@ -113,17 +114,23 @@ def weights_at(mdp: MDP, policy: Staged | TablePolicy, period: int) -> Floats:
 @dataclass
 class PeriodDetails(Choices):
     mdp: MDP
+    policy: Staged | TablePolicy | None = None  # None for the optimum
 
     def following(self, solution: Solution, period: int) -> Floats:
-        """The optimal values one period later."""
+        """The values one period later."""
         criterion = solution.criterion
         assert isinstance(criterion, Horizon)
         if period not in range(criterion.periods):
             raise ModelError(f"period: {period!r} is not from 0 to {criterion.periods - 1}.")
-        if left := criterion.periods - period - 1:
-            return solve(self.mdp, replace(criterion, periods=left), Settings()).values
-        return np.array(criterion.terminal or np.zeros(self.mdp.n_states))
+        if not (left := criterion.periods - period - 1):
+            return np.array(criterion.terminal or np.zeros(self.mdp.n_states))
+        rest, policy = replace(criterion, periods=left), self.policy
+        if policy is None:
+            return solve(self.mdp, rest, Settings()).values
+        later = Staged(policy.actions[-left:]) if isinstance(policy, Staged) else policy
+        return evaluate(self.mdp, later, None, rest, Settings()).values
 
 
-def _solution(run: Run, mdp: MDP, criterion: Horizon, policy: Any) -> Solution:
-    return run.solution(criterion, scope_of(mdp), policy, PeriodDetails(mdp), maximize=mdp.maximize)
+def _solution(run: Run, criterion: Horizon, policy: Any, details: PeriodDetails) -> Solution:
+    mdp = details.mdp
+    return run.solution(criterion, scope_of(mdp), policy, details, maximize=mdp.maximize)

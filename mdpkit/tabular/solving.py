@@ -7,6 +7,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.criteria import Average, Criterion, Total
+from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP
 from mdpkit.core.results import Progress, Solution
 from mdpkit.core.settings import Settings
@@ -74,6 +75,11 @@ def _by_state(
     solved: MDP, criterion: Criterion, settings: Settings, found: Settled, policy: Any, mdp: MDP
 ) -> Solution:
     lower, upper = (0.0 - found.upper, 0.0 - found.lower) if mdp.maximize else found[:2]
+    if np.isposinf(lower[mdp.support[0]]).any() and np.isneginf(upper[mdp.support[0]]).any():
+        raise ModelError(
+            "start: its total is not defined, since some of its states gain without end and others "
+            "lose without end. Start in one state."
+        )
     low, high = at_start(mdp.start, lower, -1), at_start(mdp.start, upper, 1)
     operator, rows = MatrixOperator(solved, Average()), found.rows
     resting: Array | None = found.resting if solved is mdp else None
