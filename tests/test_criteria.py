@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from general_truth import check_random, wild_table
+from scipy.optimize import linprog
 from scipy.sparse import csr_array
 from truth import as_mdp, exact_values, random_table
 
@@ -304,3 +305,19 @@ def test_infinite_totals():
     torn = mk.MDP.from_pairs([0, 1], [0, 0], np.eye(2), costs=[1, -1], start=[0.5, 0.5])
     with pytest.raises(mk.ModelError, match="start: its total is not defined"):
         mk.solve(torn, mk.Total())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_long_paths_with_steps_back_agree_with_the_linear_program(seed):
+    rng, size = np.random.default_rng(seed), 1500
+    states = np.arange(size).repeat(2)
+    steps = np.column_stack([rng.integers(-3, 1, 2 * size), rng.integers(1, 4, 2 * size)])
+    targets = np.where(states[:, None] == size - 1, size - 1, states[:, None] + steps)
+    back, costs = rng.uniform(0.1, 0.4, 2 * size), rng.random(2 * size) * (states < size - 1)
+    costs *= rng.random(2 * size) < (0.5 if seed % 2 else 1)
+    entries = np.column_stack([back, 1 - back]).ravel(), targets.clip(0, size - 1).ravel()
+    moves = csr_array((*entries, np.arange(0, 4 * size + 1, 2)), (2 * size, size))
+    found = mk.solve(mk.MDP.from_pairs(states, [0, 1] * size, moves, costs=costs), mk.Total())
+    here = csr_array((np.ones(2 * size), states, np.arange(2 * size + 1)))
+    truth = linprog(-np.ones(size - 1), (here - moves)[:-2, :-1], costs[:-2]).x
+    assert found.values[:-1] == pytest.approx(truth, rel=2e-6, abs=1e-6)

@@ -98,10 +98,10 @@ def shapes():
         np.add(columns, [0, 1, 0, -1]), 0, side - 1
     )
     slips = (np.arange(4)[:, None] + [0, 1, 3]) % 4
-    yield (
-        "slippery grid",
-        with_goal(beside[:, slips], np.array([0.8, 0.1, 0.1]), costs()[: side**2]),
-    )
+    yield "grid, slips of 0.2", with_goal(beside[:, slips], [0.8, 0.1, 0.1], costs()[: side**2])
+    yield "grid, slips of 2/3", with_goal(beside[:, slips], 1 / 3, np.ones((side**2, 4)))
+    terrain = np.exp(2 * rng.normal(size=(side**2, 1))).repeat(4, axis=1)
+    yield "grid, rough terrain", with_goal(beside[:, slips], [0.7, 0.15, 0.15], terrain)
     steps = np.clip(states + np.array([[-1, 1], [-1, 2], [-3, 3], [-2, 5]]), 0, SIZE - 1)
     yield "long chain", with_goal(steps, np.array([0.4, 0.6]), costs())
 

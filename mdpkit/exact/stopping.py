@@ -14,16 +14,15 @@ from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.criteria import Average
 from mdpkit.core.mdp import MDP
 from mdpkit.core.settings import FINITE_TOLERANCE, OutOfTime, Settings
-from mdpkit.core.threads import kernel, loose_kernel, run_blocks, split
+from mdpkit.core.threads import kernel, run_blocks, split
 from mdpkit.exact import methods
 from mdpkit.exact.certificate import NEAR_ZERO
 from mdpkit.exact.graphs import Graph
 from mdpkit.exact.matrix import MatrixOperator
+from mdpkit.exact.seidel import swept
 from mdpkit.exact.small import small_guess
 
 PATIENCE = 60  # backups that may pass with no headway
-PAUSE, QUICK = 3, 0.95  # sweeps go on while so many of them shrink the change to this share
-ALIGNED = 0.999  # the squared cosine between two steps that follow one mode
 
 
 class Stopping(NamedTuple):
@@ -84,7 +83,7 @@ class _Solver:
         """An h whose residuals are that small, or all rounding; its greedy rows; and whether so."""
         operator = MatrixOperator(mdp, Average())
         if h is None and (h := small_guess(mdp, operator.costs, 1.0)) is None:
-            h = self._swept(mdp, operator.costs, relative, absolute)
+            h = swept(mdp, self.order, relative, absolute, self._tick)
         method, least, waited = methods.choose(operator, self.settings, True), math.inf, 0
         while True:
             backup, scale = operator.backup(h), float(np.abs(h).max())
@@ -97,30 +96,6 @@ class _Solver:
             self._tick()
             h = method.advance(h, backup, goal / worst)
             h -= h[0]
-
-    def _swept(self, mdp: MDP, costs: Floats, relative: float, absolute: float) -> Floats:
-        """Gauss-Seidel for as long as it is quick. Where one slow mode is left, as when every state
-        leaks to the goal, its geometric series is summed."""
-        matrix, h = mdp.transitions, np.append(0.0, np.full(mdp.n_states - 1, np.nan))
-        links = (self.order, mdp.offsets, matrix.indptr, matrix.indices, matrix.data, costs)
-        _sweep(*links, h)
-        last, lengths, plain = np.zeros(len(h)), [math.inf] * PAUSE, None
-        while True:
-            self._tick()
-            before = h.copy()
-            change = _sweep(*links, h)
-            step = h - before
-            both, length = np.einsum("i,i", step, last), np.einsum("i,i", step, step)
-            if plain is not None and not length < lengths[-1]:
-                return plain
-            if not change > absolute + relative * np.abs(h).max():
-                return np.nan_to_num(h)
-            plain, last, earlier = None, step, lengths[-1]
-            if 0 < both < earlier and both**2 > ALIGNED * earlier * length:
-                plain, h, last = h, h + step * (both / (earlier - both)), 0 * step
-            elif not length < QUICK**2 * lengths[-PAUSE]:
-                return np.nan_to_num(h)
-            lengths.append(length)
 
     def steps(self, residuals: Floats, errors: Floats, rows: Array, terms: int) -> Floats | None:
         """The most steps that the nearly best actions can take on average."""
@@ -184,24 +159,3 @@ def _residuals(
                 total,
                 (indptr[row + 1] - indptr[row] + terms + 4) * EPS * size,
             )
-
-
-@loose_kernel()
-def _sweep(
-    order: Array, offsets: Array, indptr: Array, indices: Array, data: Floats, costs: Floats,
-    h: Floats,
-) -> float:  # fmt: skip
-    """Gauss-Seidel, and its largest change. A successor that is still NaN counts as this state."""
-    change = 0.0
-    for state in order:
-        best = np.inf
-        for row in range(offsets[state], offsets[state + 1]):
-            total, mass = costs[row], 0.0
-            for e in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-                value = h[np.uint32(indices[e])]
-                if indices[e] != state and value == value:
-                    total, mass = total + data[e] * value, mass + data[e]
-            best = min(best, total / mass) if mass > 0 else best
-        if best < np.inf:
-            change, h[state] = max(change, abs(best - h[state])), best
-    return change
