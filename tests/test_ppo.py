@@ -317,3 +317,18 @@ def test_an_overload_and_a_missing_torch_are_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(mk.ModelError, match=r"pip install 'mdpkit\[learn\]'"):
         mk.train("n-queue")
+
+
+def test_a_last_policy_with_a_trap_is_not_returned(monkeypatch):
+    advance = ppo.Ppo.advance
+
+    def spoiled(self, now):
+        steps = advance(self, now)
+        if steps == now.steps_left:
+            self.task.chooser.layers[-1][1].data[self.task.events.needs < 0] += 30  # it idles
+        return steps
+
+    monkeypatch.setattr(ppo.Ppo, "advance", spoiled)
+    run = mk.train("criss-cross-bm", steps=100_000, estimator="window")
+    assert len(run.setbacks) == 1 and "at step 100,000, its policy went unstable" in run.setbacks[0]
+    assert mk.simulate("criss-cross-bm", run.policy, steps=2000).value < 4

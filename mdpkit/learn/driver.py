@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -58,6 +58,12 @@ class Learner(Protocol):
         """Raises KeyError or ValueError where the state does not fit."""
 
 
+@runtime_checkable
+class Audited(Protocol):
+    def audit(self, steps: int, rng: Rng) -> None:
+        """Raise `Setback` if the policy that these steps have ended with fails a last trial."""
+
+
 @dataclass(frozen=True)
 class Record:
     """A run so far, apart from the learner's own state."""
@@ -68,6 +74,9 @@ class Record:
     strikes: float = 0.0
     curve: tuple[Point, ...] = ()
     setbacks: tuple[str, ...] = ()
+
+
+Snapshot = tuple[dict[str, Array], Any, Record]
 
 
 @dataclass
@@ -116,11 +125,7 @@ class Driver:
             try:
                 steps = learner.advance(Round(record.rounds, done, left, caution, rng))
             except Setback as setback:
-                ladder.pop()
-                if len(ladder) == 1:
-                    ladder.append(ladder[0])
-                self._go_back(ladder[-1][0], f"at step {record.steps:,}, {setback}")
-                ladder[-1] = self._snapshot()
+                self._go_back(ladder, setback)
                 continue
             now = self._elapsed()
             self.record = replace(
@@ -141,10 +146,18 @@ class Driver:
                 curve, setbacks = self.record.curve, self.record.setbacks
                 latest = curve[-1] if curve else None
                 schedule.progress(Status(done, self.record.steps, now, latest, setbacks))
+        while isinstance(learner, Audited):
+            try:
+                return learner.audit(self.record.steps, np.random.default_rng([schedule.seed, 0]))
+            except Setback as setback:
+                self._go_back(ladder, setback)
 
-    def _go_back(self, state: dict[str, Array], cause: str) -> None:
-        record = self.record
-        self.learner.restore(state)
+    def _go_back(self, ladder: deque[Snapshot], setback: Setback) -> None:
+        record, cause = self.record, f"at step {self.record.steps:,}, {setback}"
+        ladder.pop()
+        if len(ladder) == 1:
+            ladder.append(ladder[0])
+        self.learner.restore(ladder[-1][0])
         rounds, setbacks = record.rounds + 1, (*record.setbacks, cause)
         self.record = replace(record, rounds=rounds, strikes=record.strikes + 1, setbacks=setbacks)
         if self.record.strikes > MOST_STRIKES:
@@ -154,6 +167,7 @@ class Driver:
                 "the defaults.",
                 self._finish(),
             )
+        ladder[-1] = self._snapshot()
 
     def _measure(self, seconds: float) -> None:
         if found := self.learner.measure(seconds):
@@ -169,7 +183,7 @@ class Driver:
     def _elapsed(self) -> float:
         return time.perf_counter() - self.began
 
-    def _snapshot(self) -> tuple[dict[str, Array], Any, Record]:
+    def _snapshot(self) -> Snapshot:
         policy = self.learner.policy() if self.schedule.checkpoint else None
         return self.learner.state(), policy, self.record
 

@@ -29,6 +29,7 @@ LEAK = 0.1  # the part of the slack that the first actor spends on trying the ot
 MONOTONE = 30.0  # the weight of a fall in V as jobs are added, beside a term's
 # The policy has gone unstable if its cost is above its least by this share, and this many errors.
 RISE, RISE_ERRORS = 0.4, 10
+AUDIT, MOST_AUDITED = 20, 30_000_000  # steps of the last trial: for each state trained on; in all
 # The radius follows the most jobs that were seen lately. After the first rounds it grows slowly, so
 # that paths which a weak spot sends outwards wait at the edge until the critic has learned of it.
 REACH, MARGIN, FORGETTING, GROWTH, FREE_ROUNDS = 1.1, 4, 0.999, 0.002, 30
@@ -124,6 +125,19 @@ class NetworkTask:
         crowded = jobs.mean() > events.classes and not self.decay
         if crowded and levels[RECENT] > (1 + rise) * levels[LEAST]:
             before, now = levels[UNIT] * levels[[LEAST, RECENT]]
+            raise Setback(f"its policy went unstable: the cost rose from {before:.4g} to {now:.4g}")
+
+    def audit(self, steps: int, rng: Rng) -> None:
+        """Simulation is far quicker than training, so it meets traps that the paths had not yet."""
+        if self.decay or self.levels[LEAST] == np.inf:
+            return
+        paths = Paths(self.events, self.policy(), PATHS, int(rng.integers(2**62)), DENSE)
+        paths.place(self.states)
+        paths.advance(min(AUDIT * steps, MOST_AUDITED) // PATHS + 1)
+        states, before = paths.states(), self.levels[UNIT] * self.levels[RECENT]
+        now, half = intervals.batch_means(self.events.costs(states).sum(axis=0))
+        crowded = (states @ self.layers.counted).mean() > self.events.classes
+        if crowded and now - 2 * half > 1.5 * before:
             raise Setback(f"its policy went unstable: the cost rose from {before:.4g} to {now:.4g}")
 
     def value(self, states: Array) -> Tensor:

@@ -16,7 +16,7 @@ from torch import Tensor
 from mdpkit.core.arrays import Array, Floats, Rng
 from mdpkit.core.estimate import Estimate
 from mdpkit.learn import advantages, neural
-from mdpkit.learn.driver import Round
+from mdpkit.learn.driver import Audited, Round
 from mdpkit.learn.neural import array
 from mdpkit.learn.task import UNAVAILABLE, Expectation, Task
 
@@ -208,6 +208,11 @@ class Ppo:
     def _log_chance(self, states: Array, actions: Array) -> Tensor:
         logs = self.task.log_chances(states, actions)
         return logs.gather(1, _places(actions, logs)).sum(dim=(0, 1))
+
+    def audit(self, steps: int, rng: Rng) -> None:
+        if isinstance(self.task, Audited):
+            stride = self.task.tuning.stride if self.estimator == "model" else 1
+            self.task.audit(steps // stride, rng)
 
     @property
     def learned(self) -> Task:
