@@ -116,11 +116,6 @@ def check_random(seed):
         except mk.ModelError:
             assert not defined
             return mdp, criterion, None
-        except mk.NotConverged as error:  # a value of 0 beside others, at the limit of precision
-            assert criterion == mk.Discounted(0.99999)
-            ends = zip(error.result.lower_values, truth, error.result.upper_values, strict=True)
-            assert all(float(low) <= value <= float(high) for low, value, high in ends)
-            return mdp, criterion, None
         own = worth([row[a] for row, a in zip(table, found.policy, strict=True)])
     again = mk.evaluate(mdp, found.policy, criterion)
     scale = max(

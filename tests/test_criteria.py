@@ -1,5 +1,6 @@
 import json
 import math
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -321,3 +322,20 @@ def test_long_paths_with_steps_back_agree_with_the_linear_program(seed):
     here = csr_array((np.ones(2 * size), states, np.arange(2 * size + 1)))
     truth = linprog(-np.ones(size - 1), (here - moves)[:-2, :-1], costs[:-2]).x
     assert found.values[:-1] == pytest.approx(truth, rel=2e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize("discount", [1 - 1e-6, 1 - 1e-9, 1 - 1e-13])
+def test_episodes_take_any_discount(discount):
+    moves = [[0.5, 0.5], [0, 1], [0, 1]]
+    mdp = mk.MDP.from_pairs([0, 0, 1], [0, 1, 0], moves, rewards=[1, 1.5, 0])
+    truth, criterion = float(1 / (1 - Fraction(discount) / 2)), mk.Discounted(discount)
+    for found in (mk.solve(mdp, criterion), mk.evaluate(mdp, [0, 0], criterion)):
+        assert found.lower <= truth <= found.upper <= found.lower + 2e-6
+        assert found.q_values[0] == pytest.approx([truth, 1.5]) and found.optimal_actions(0) == [0]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_total_that_overflows_is_refused():
+    mdp = mk.MDP.from_pairs([0, 1], [0, 0], [[0.999, 0.001], [0, 1]], costs=[1e308, 0])
+    with pytest.raises(mk.ModelError, match="overflow"):
+        mk.solve(mdp, mk.Total())

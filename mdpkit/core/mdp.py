@@ -41,6 +41,11 @@ class MDP:
     criterion: Criterion = field(default_factory=Average)  # for when a verb is given none
     name: str = "MDP"
 
+    def __post_init__(self) -> None:
+        matrix = self.transitions  # the kernels read 32-bit indices, and SciPy may widen them
+        matrix.indices = matrix.indices.astype(np.int32, copy=False)
+        matrix.indptr = matrix.indptr.astype(np.int32, copy=False)
+
     @classmethod
     def from_pairs(
         cls,

@@ -116,7 +116,7 @@ class PolicyIteration:
         # A larger shift always makes the system easier, at the price of a shorter step.
         while True:
             x, left, _ = self.krylov.solve(chain, shift, rhs, reduction)
-            if left <= (0.5 if self.stalls < 8 else 0.1) or shift >= operator.clock:
+            if left <= (0.5 if self.stalls < 8 else 0.1) or not shift < operator.clock:
                 break
             shift *= 10
         if (shift - operator.decay) * (x.max() - x.min()) > 0.1 * width:

@@ -41,7 +41,9 @@ def swept(
     back = front = visits = 0
     while back < len(order) and visits <= MOST_VISITS * front and front - back < WIDEST * len(h):
         tick()
-        back, front, visits = _march(order, links, h, relative / 4, absolute / 4, back, front, visits)
+        back, front, visits = _march(
+            order, links, h, relative / 4, absolute / 4, back, front, visits
+        )
     if back == len(order):
         return np.nan_to_num(h)
     _sweep(order[back:], links, h, 0.0, 0.0)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 
 from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.criteria import Average
@@ -73,6 +73,23 @@ def total_costs(graph: Graph, settings: Settings, terms: int = 0) -> Settled:
     lower, upper = (np.where(finite, end, beyond) for end in own[:2])
     resting = free & ((lower <= 0) & (upper >= 0))[graph.owner]
     return own._replace(lower=lower, upper=upper, rows=rows, resting=resting)
+
+
+def discounted_costs(
+    graph: Graph, discount: float, settings: Settings, terms: int = 0
+) -> Settled | None:
+    """As a total, with the discount as a chance to end; None if no state is free for ever.
+
+    Rounding then counts once for each step of an episode, and not 1 / (1 - discount) times.
+    """
+    mdp, pairs = graph.mdp, len(graph.owner)
+    paying = np.bincount(graph.owner, mdp.costs != 0) > 0
+    if (live := graph.attractor(np.ones(pairs, bool), paying).rank >= 0).all():
+        return None
+    going = np.where(live[graph.owner], discount, 1.0)
+    ends = (1 - going, np.full(pairs, live.argmin()), np.arange(pairs + 1))
+    moves = csr_array(diags_array(going) @ mdp.transitions + csr_array(ends, mdp.transitions.shape))
+    return total_costs(Graph(replace(mdp, transitions=moves)), settings, terms + 3)
 
 
 def state_gains(

@@ -12,6 +12,7 @@ import numpy as np
 
 from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.criteria import Average
+from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP
 from mdpkit.core.settings import FINITE_TOLERANCE, OutOfTime, Settings
 from mdpkit.core.threads import kernel, run_blocks, split
@@ -88,6 +89,8 @@ class _Solver:
         while True:
             backup, scale = operator.backup(h), float(np.abs(h).max())
             worst, goal = float(np.abs(backup.residual).max()), absolute + relative * scale
+            if not math.isfinite(worst):
+                raise ModelError("the values overflow double precision; rescale the costs.")
             goal = max(goal, backup.rounding + 2 * EPS * scale)
             least, waited = (worst, 0) if worst < 0.99 * least else (least, waited + 1)
             near = worst <= 1e4 * EPS * scale

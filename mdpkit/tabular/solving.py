@@ -16,7 +16,7 @@ from mdpkit.exact.graphs import Graph
 from mdpkit.exact.iteration import finished, iterate, rewarding
 from mdpkit.exact.matrix import MatrixOperator
 from mdpkit.exact.operator import Operator
-from mdpkit.exact.settling import Settled, at_start, state_gains, total_costs
+from mdpkit.exact.settling import Settled, at_start, discounted_costs, state_gains, total_costs
 from mdpkit.exact.small import small_guess
 from mdpkit.tabular.details import TableDetails
 
@@ -41,9 +41,8 @@ def evaluate(
         chain, terms = mdp.mixed(weights)
         if settled := _settled(chain, criterion, settings, terms):
             return _by_state(chain, criterion, settings, settled, given, mdp)
-    return _iterated(
-        mdp, MatrixOperator(mdp, criterion).fixed(weights), criterion, settings, given, None
-    )
+    operator = MatrixOperator(mdp, criterion).fixed(weights)
+    return _iterated(mdp, operator, criterion, settings, given, None, weights)
 
 
 def _settled(mdp: MDP, criterion: Criterion, settings: Settings, terms: int) -> Settled | None:
@@ -61,10 +60,17 @@ def _settled(mdp: MDP, criterion: Criterion, settings: Settings, terms: int) -> 
 
 def _iterated(
     mdp: MDP, operator: Operator, criterion: Criterion, settings: Settings, policy: Any,
-    guess: Floats | None,
+    guess: Floats | None, weights: Floats | None = None,
 ) -> Solution:  # fmt: skip
     start = mdp.support
     run = iterate(operator, rewarding(settings) if mdp.maximize else settings, Start(*start), guess)
+    if run.failure and run.certificate.at_rounding and operator.decay:
+        solved, terms = (mdp, 0) if weights is None else mdp.mixed(weights)
+        ended = discounted_costs(Graph(solved), criterion.discount, settings, terms)
+        if ended and not ended.failure:
+            chosen = mdp.actions[ended.rows] if weights is None else policy
+            found = _by_state(solved, criterion, settings, ended, chosen, mdp)
+            return replace(found, details=TableDetails(mdp, operator, ended.rows))
     rows = run.certificate.actions
     details = TableDetails(mdp, operator, rows)
     chosen = mdp.actions[rows] if policy is None else policy
@@ -90,7 +96,7 @@ def _by_state(
         (0.0, 0.0), history, "end-components", 0, settings.elapsed(), details, floor=lower,
         ceiling=upper,
     )  # fmt: skip
-    if isinstance(criterion, Total):
+    if not isinstance(criterion, Average):
         solution = replace(solution, relative_values=solution.values)
     return finished(solution, found.failure)
 

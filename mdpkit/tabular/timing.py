@@ -55,7 +55,6 @@ def stepped(mdp: MDP, criterion: Criterion) -> Stepped:
     moving = np.minimum(moving, 1.0)
     staying = csr_array((1 - moving, mdp.states, np.arange(len(ones) + 1)), mdp.transitions.shape)
     moves = csr_array(diags_array(moving) @ mdp.transitions + staying)
-    moves.indices, moves.indptr = moves.indices.astype(np.int32), moves.indptr.astype(np.int32)
     return Stepped(
         replace(mdp, transitions=moves, payoffs=factors * mdp.payoffs, durations=None),
         criterion,
@@ -81,7 +80,7 @@ class TimedDetails(Choices):
     def q_rows(self, solution: Solution, period: int) -> Floats:
         """A slowed row has only its share of the real one's advantage."""
         q = self.inner.details.q_rows(self.inner, period)
-        if self.inner.floor is not None:
+        if self.inner.floor is not None and self.inner.criterion.discount == 1:
             return q
         here = self.following(self.inner, period)[self.mdp.states]
         return np.asarray(self.step * (here + (q - here) / self.speeds))
