@@ -15,7 +15,8 @@ from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.mdp import MDP
 from mdpkit.core.threads import loose_kernel
 
-MOST_VISITS = 100  # to each state, on average, after which the front is given up
+# Visits to each state, on average: at which the front is given up; that show sweeps to be slow.
+MOST_VISITS, LONG_MARCH = 100, 20
 WIDEST = 0.25  # of the states: so wide a front saves little
 PAUSE, QUICK = 3, 0.95  # sweeps go on while so many of them shrink the change to this share
 ALIGNED = 0.999  # the squared cosine between two steps that follow one mode
@@ -28,6 +29,18 @@ class Links(NamedTuple):
     data: Floats
     costs: Floats
 
+    @classmethod
+    def of(cls, mdp: MDP) -> "Links":
+        matrix = mdp.transitions
+        return cls(mdp.offsets, matrix.indptr, matrix.indices, matrix.data, mdp.costs)
+
+
+def smooth(mdp: MDP, h: Floats) -> None:
+    """Sweep up and down, in place. That lifts the values of loops that look too good."""
+    links = Links.of(mdp)
+    for order in (np.arange(1, len(h)), np.arange(len(h) - 1, 0, -1)) * 2:
+        _sweep(order, links, h, 0.0, 0.0)
+
 
 def swept(
     mdp: MDP, order: Array, relative: float, absolute: float, tick: Callable[[], None]
@@ -36,8 +49,7 @@ def swept(
 
     order: all states but the goal, each of which can lead to an earlier one.
     """
-    matrix, h = mdp.transitions, np.append(0.0, np.full(mdp.n_states - 1, np.nan))
-    links = Links(mdp.offsets, matrix.indptr, matrix.indices, matrix.data, mdp.costs)
+    links, h = Links.of(mdp), np.append(0.0, np.full(mdp.n_states - 1, np.nan))
     back = front = visits = 0
     while back < len(order) and visits <= MOST_VISITS * front and front - back < WIDEST * len(h):
         tick()
@@ -47,6 +59,8 @@ def swept(
     if back == len(order):
         return np.nan_to_num(h)
     _sweep(order[back:], links, h, 0.0, 0.0)
+    if visits > LONG_MARCH * front:  # whole sweeps would be slower still
+        return np.nan_to_num(h)
     last, lengths, plain = np.zeros(len(h)), [math.inf] * PAUSE, None
     while True:
         tick()

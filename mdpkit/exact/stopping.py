@@ -20,7 +20,7 @@ from mdpkit.exact import methods
 from mdpkit.exact.certificate import NEAR_ZERO
 from mdpkit.exact.graphs import Graph
 from mdpkit.exact.matrix import MatrixOperator
-from mdpkit.exact.seidel import swept
+from mdpkit.exact.seidel import smooth, swept
 from mdpkit.exact.small import small_guess
 
 PATIENCE = 60  # backups that may pass with no headway
@@ -99,6 +99,8 @@ class _Solver:
             self._tick()
             h = method.advance(h, backup, goal / worst)
             h -= h[0]
+            if worst > 2 * least and not near:  # its policy has been falling into traps
+                smooth(mdp, h)
 
     def steps(self, residuals: Floats, errors: Floats, rows: Array, terms: int) -> Floats | None:
         """The most steps that the nearly best actions can take on average."""
