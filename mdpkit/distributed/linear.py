@@ -111,6 +111,23 @@ def partition(halo: Halo, label: Array) -> Partition:
     return Cells.of(labels.astype(np.uint32)), coarse
 
 
+class System:
+    """PETSc's matrix and preconditioner. The unknown gain is the residual's mean, so means are
+    taken out."""
+
+    def __init__(self, grid: SpreadGrid) -> None:
+        self.grid, self.halo, self.zero = grid, grid.halo, np.zeros(grid.halo.size)
+
+    def mult(self, _: Any, x: Any, y: Any) -> None:
+        halo = self.halo
+        y.array[:] = self.grid.top.residual(self.zero, halo.widened(x.array_r), 0.0, False)[halo.own]
+        y.scale(-1.0)
+        y.shift(-y.sum() / halo.total)
+
+    def apply(self, _: Any, x: Any, y: Any) -> None:
+        y.array[:] = np.asarray(self.grid.cycle(self.halo.widened(x.array_r))[0])[self.halo.own]
+
+
 class SpreadSolver(KrylovSolver):
     operator: Any
     partitions: Sequence[Partition] = ()
@@ -125,28 +142,17 @@ class SpreadSolver(KrylovSolver):
         return grid
 
     def attempt(self, grid: Any, rhs: Floats, reduction: float) -> Solved:
-        """The unknown gain is the residual's mean, so the system is solved with means taken out."""
-        halo, tick, zero = grid.halo, self.tick, np.zeros(grid.halo.size)
-
-        class System:
-            def mult(self, _: Any, x: Any, y: Any) -> None:
-                y.array[:] = grid.top.residual(zero, halo.widened(x.array_r), 0.0, False)[halo.own]
-                y.scale(-1.0)
-                y.shift(-y.sum() / halo.total)
-
-            def apply(self, _: Any, x: Any, y: Any) -> None:
-                y.array[:] = np.asarray(grid.cycle(halo.widened(x.array_r))[0])[halo.own]
-
-        tick()
+        self.tick()
+        halo, system = grid.halo, System(grid)
         scale = np.abs(rhs).max() or 1.0
         b = PETSc.Vec().createWithArray(np.asarray(rhs) / scale, halo.whole.getSizes(), comm=WORLD)
-        matrix = PETSc.Mat().createPython((b.getSizes(),) * 2, System(), WORLD)
+        matrix = PETSc.Mat().createPython((b.getSizes(),) * 2, system, WORLD)
         krylov, x, limit = PETSc.KSP().create(WORLD), b.duplicate(), most_steps(halo.total)
         krylov.setOperators(matrix)
         krylov.setType("fgmres")
         krylov.setGMRESRestart(limit)
         krylov.getPC().setType("python")
-        krylov.getPC().setPythonContext(System())
+        krylov.getPC().setPythonContext(system)
         krylov.setTolerances(rtol=reduction, max_it=limit)
         krylov.solve(b, x)
         left = krylov.getResidualNorm() / (b.norm() or 1.0)

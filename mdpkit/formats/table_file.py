@@ -30,6 +30,7 @@ def read_table(path: Path, start: str | None) -> MDP:
             "sep": separator, "header": None, "names": range(width + 1), "index_col": False,
             "keep_default_na": False, "na_values": [""], "skip_blank_lines": False,
             "skipinitialspace": separator != "\t",
+            "low_memory": False,  # or it joins the names of many small chunks, which is slow
         }  # fmt: skip
         numeric = [place for role, place in places.items() if role not in NAMES]
         for kind in (float, object):  # the first is much the faster, and takes plain numbers only
