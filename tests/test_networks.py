@@ -25,8 +25,16 @@ seeds = st.integers(0, 10**6)
 @pytest.mark.parametrize("load", [0.5, 1.0, 1.7])
 def test_a_finite_buffer_with_loss_costs(load, method):
     law = load ** np.arange(9) / (load ** np.arange(9)).sum()
-    solution = mk.solve(single_queue(load, capacity=8, loss_cost=3), method=method)
-    assert inside(law @ np.arange(9) + 3 * load * law[-1], solution, 1e-14)
+    model, cost = (
+        single_queue(load, capacity=8, loss_cost=3),
+        law @ np.arange(9) + 3 * load * law[-1],
+    )
+    if method == "linear-program":
+        with pytest.raises(mk.ModelError, match="Use truncate"):
+            mk.solve(model, method=method)
+        model, cost = model.truncate(), cost / model.clock
+    solution = mk.solve(model, method=method)
+    assert inside(cost, solution, 1e-14)
     assert solution.stationary == pytest.approx(law, abs=1e-10)
 
 
@@ -208,7 +216,8 @@ def test_loads():
 def test_the_extended_family_starts_with_the_six_class_network():
     family, six = mk.load("extended-six-class:servers=2").events, mk.load("six-class").events
     assert all(np.allclose(a, b, rtol=1e-14) for a, b in zip(family, six, strict=True))
-    assert all(mk.load(name).stabilizable for name in mk.models())
+    networks = [model for model in map(mk.load, mk.models()) if isinstance(model, mk.Network)]
+    assert len(networks) > 15 and all(model.stabilizable for model in networks)
 
 
 def test_a_model_too_large_is_refused_with_a_cap_that_fits():

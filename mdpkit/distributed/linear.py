@@ -120,7 +120,9 @@ class System:
 
     def mult(self, _: Any, x: Any, y: Any) -> None:
         halo = self.halo
-        y.array[:] = self.grid.top.residual(self.zero, halo.widened(x.array_r), 0.0, False)[halo.own]
+        y.array[:] = self.grid.top.residual(self.zero, halo.widened(x.array_r), 0.0, False)[
+            halo.own
+        ]
         y.scale(-1.0)
         y.shift(-y.sum() / halo.total)
 
