@@ -264,3 +264,34 @@ def test_bad_models_are_refused_by_place(change, message):
 def test_bad_requests_are_refused(call, message):
     with pytest.raises(mk.ModelError, match=message):
         call(mk.MDP.from_pairs(**GOOD))
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+@pytest.mark.parametrize("discount", [1.0, 0.95])
+def test_the_occupation_is_right_beside_unreachable_states_and_other_classes(classes, discount):
+    """Recurrent blocks, then a transient one with the start, then one that is never reached."""
+    rng, size = np.random.default_rng(classes), 100 * (classes + 2)
+    moves, start = np.zeros((size, size)), np.eye(size)[100 * classes]
+    for state in range(size):
+        block = state // 100
+        targets = rng.integers(100 * block * (block < classes), 100 * block + 100, 4)
+        np.add.at(moves[state], targets, rng.dirichlet(np.ones(4)))
+    mdp = mk.MDP.from_arrays([moves], costs=np.ones((size, 1)), start=start)
+    if discount == 1:
+        found, law = mk.solve(mdp).stationary, start @ np.linalg.matrix_power(moves, 4096)
+    else:
+        found = mk.verify(mdp, np.zeros(size, int), mk.Discounted(discount)).losses.weights
+        law = np.linalg.solve((np.eye(size) - discount * moves).T, start)
+    assert found == pytest.approx(law, abs=1e-10)
+
+
+def test_recurrent_classes_that_drift_away_from_their_first_state():
+    walk = 0.75 * np.eye(200)[np.minimum(np.arange(200) + 1, 199)]
+    walk += 0.25 * np.eye(200)[np.maximum(np.arange(200) - 1, 0)]
+    costs = np.append(np.arange(200.0), np.zeros(200))
+    moves = np.kron(np.eye(2), walk)
+    solution = mk.solve(mk.MDP.from_arrays([moves], costs=costs[:, None], start=np.ones(400) / 400))
+    assert solution.stationary == pytest.approx(np.tile(3.0 ** np.arange(-200, 0), 2), abs=1e-12)
+    bias = solution.bias
+    assert bias + solution.values == pytest.approx(costs + moves @ bias, abs=1e-3)
+    assert solution.stationary @ bias == pytest.approx(0, abs=1e-6)

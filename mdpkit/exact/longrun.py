@@ -5,22 +5,46 @@ from scipy.sparse import csc_array, csr_array, diags_array
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
-from mdpkit.core.arrays import Floats
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.errors import NotConverged
+
+MOST_JUMPS = 1e10  # to an anchor, in the mean. Rounding errors grow by about this factor.
+
+
+def classes(rates: csr_array) -> tuple[Array, Array]:
+    """Each state's communicating class, and for each class whether it is closed."""
+    count, labels = connected_components(rates, connection="strong")
+    sources, targets = (labels[end] for end in rates.nonzero())
+    closed = np.ones(count, bool)
+    closed[sources[sources != targets]] = False
+    return labels, closed
 
 
 class LongRun:
     """One state of each recurrent class is an *anchor*. The chain that ends there is transient."""
 
     def __init__(self, rates: csr_array) -> None:
-        count, self.labels = connected_components(rates, connection="strong")
-        sources, targets = (self.labels[end] for end in rates.nonzero())
-        closed = np.ones(count, bool)
-        closed[sources[sources != targets]] = False
+        self.labels, closed = classes(rates)
         self.recurrent, self.anchor = closed[self.labels], np.zeros(len(self.labels), bool)
-        self.anchor[np.unique(self.labels, return_index=True)[1][closed]] = True
+        pace = np.where(rates.sum(axis=1) > 0, rates.sum(axis=1), 1.0)
+        leaving, popularity = diags_array(rates.sum(axis=1)) - rates, np.zeros(len(pace))
+        if (inner := np.flatnonzero(self.recurrent)).size > closed.sum():
+            # An anchor that is seldom met would make the factors ill-conditioned.
+            fading = csr_array(leaving + diags_array(pace / MOST_JUMPS))[inner][:, inner]
+            popularity[inner] = splu(csc_array(fading)).solve(np.ones(len(inner)), "T")
+        order = np.argsort(-popularity * pace)
+        self.anchor[order[np.unique(self.labels[order], return_index=True)[1][closed]]] = True
         moving = diags_array(~self.anchor * 1.0)
-        leaving = diags_array(rates.sum(axis=1)) - rates
-        self.factors = splu(csc_array(moving @ leaving + diags_array(self.anchor * 1.0)))
+        try:
+            self.factors = splu(csc_array(moving @ leaving + diags_array(self.anchor * 1.0)))
+            jumps = self.factors.solve(pace * ~self.anchor)
+        except RuntimeError:  # singular
+            jumps = np.array([np.inf])
+        if not np.abs(jumps).max() <= MOST_JUMPS:
+            raise NotConverged(
+                f"the chain can need over {MOST_JUMPS:g} steps to settle, which is too slow to "
+                "find its bias or its stationary distribution in double precision."
+            )
         # Between two visits to its anchor, a class spends its time as it does in the long run.
         spent = np.where(
             self.anchor, 1.0, self.factors.solve(self.anchor @ rates, "T") * self.recurrent

@@ -33,12 +33,13 @@ def split_loss(
     describe: Callable[[int, Array], tuple[str, str, str]],
     scope: str,
     state_names: Any,
+    guess: Floats | None = None,
 ) -> Losses:
     """`describe` names a state, the policy's choice there, and the best of the given actions.
 
     Raises `OutOfTime` or `NotConverged` if the split is not to be had.
     """
-    optimal = iterate(fixed.parent, settings, start).uninterrupted().certificate
+    optimal = iterate(fixed.parent, settings, start, guess).uninterrupted().certificate
     settings.tick()
     best, own = fixed.parent.backup(optimal.h), fixed.backup(optimal.h)
     weights = occupation(
@@ -62,11 +63,13 @@ def blame(
     return Losses(total, by_state, weights, tuple(mistakes), scope, state_names)
 
 
-def table_losses(mdp: MDP, weights: Floats, criterion: Criterion, settings: Settings) -> Losses:
-    """Of the policy with these chances by row."""
+def table_losses(
+    mdp: MDP, weights: Floats, criterion: Criterion, settings: Settings, guess: Floats | None = None
+) -> Losses:
+    """Of the policy with these chances by row. `guess` is near the optimal h."""
     fixed, describe = MatrixOperator(mdp, criterion).fixed(weights), describer(mdp, weights)
     return split_loss(
-        fixed, Start.of(mdp.start), settings, True, describe, "the MDP", mdp.state_names
+        fixed, Start.of(mdp.start), settings, True, describe, "the MDP", mdp.state_names, guess
     )
 
 

@@ -25,34 +25,51 @@ def occupation(
 ) -> Floats:
     """The distribution y with y (decay + L) = decay * start, to about `tol` in total variation.
 
-    With decay 0 it is the stationary law. That is found by following the chain from `start`
-    in ever longer implicit steps, so several recurrent classes get their right shares.
+    With decay 0 it is the stationary law that is reached from `start`.
     """
-    krylov, balance = KrylovSolver(operator, tick), Smoother(chain, max(decay, 1e-300))
-    reachable = _reachable(chain, start)
-    y, shift, grid = start, max(decay, 1e-5 * operator.clock), None
+    from scipy.sparse.csgraph import dijkstra
+
+    from mdpkit.exact.longrun import LongRun, classes
+
+    (rates := chain.matrix()).eliminate_zeros()
+    held = np.isfinite(dijkstra(rates, indices=np.flatnonzero(start), min_only=True))
+    y, krylov, unique = np.zeros(chain.size), KrylovSolver(operator, tick), True
+    if not decay:
+        labels, closed = classes(rates)
+        ends = held & closed[labels]
+        if np.ptp(labels[ends]):
+            # No residual shows how the mass is shared among several recurrent classes.
+            y[held] = LongRun(rates[held][:, held]).weights(start[held])
+            return np.asarray(y * ends / y[ends].sum())
+        held, unique = ends, closed.sum() == 1
+    # Cells from the states' geometry need them all.
+    if held.all() or (unique and operator.cells()):
+        del rates
+        y[held] = _balance(krylov, chain, start, decay, tol)[held]
+    else:
+        part = Chain.from_rows(rates[held][:, held], np.arange(held.sum()))
+        krylov.care = 2 if operator.cells() else 0
+        first = start[held] if start[held].any() else np.eye(1, part.size)[0]
+        y[held] = _balance(krylov, part, first / first.sum(), decay, tol)
+    return np.asarray(y / y.sum())
+
+
+def _balance(krylov: KrylovSolver, chain: Chain, start: Floats, decay: float, tol: float) -> Floats:
+    """Follow the chain from `start` in ever longer implicit steps."""
+    balance, clock = Smoother(chain, max(decay, 1e-300)), krylov.operator.clock
+    y, shift, grid = start, max(decay, 1e-5 * clock), None
     for _ in range(MOST_ROUNDS):
         rhs = balance.residual(decay * start, y, 0.0, adjoint=True)
         rhs -= rhs.sum() * y
         grid = grid or krylov.grid(chain, shift)
         x, left, _ = gmres(grid, rhs, 1e-4, krylov.tick, adjoint=True)
-        x = np.where(reachable, x, 0.0)
         moved, imbalance = np.abs(x).sum(), np.abs(rhs).sum()
         if left <= 0.5:
-            y = y + x
+            y = (y + x) / (y + x).sum()
         if (left <= 0.5 and moved <= tol) or imbalance <= 1e-15 * (balance.diagonal @ y):
-            y = np.maximum(y, 0.0)
-            return y / y.sum()
+            return np.maximum(y, 0.0)
         if left > 0.05 and krylov.take_more_care():
             grid = None
         elif shift > decay and shift * moved > 0.01 * imbalance:
-            shift, grid = max(decay, shift / 1000, 1e-15 * operator.clock), None
+            shift, grid = max(decay, shift / 1000, 1e-15 * clock), None
     raise NotConverged(f"the stationary distribution did not settle in {MOST_ROUNDS} rounds.")
-
-
-def _reachable(chain: Chain, start: Floats) -> "np.typing.NDArray[np.bool_]":
-    """Rounding must not leak mass into a recurrent class that the start never reaches."""
-    from scipy.sparse.csgraph import dijkstra
-
-    steps = dijkstra(chain.matrix(), indices=np.flatnonzero(start), unweighted=True, min_only=True)
-    return np.asarray(np.isfinite(steps))

@@ -30,11 +30,11 @@ def losses(
         )
     assert isinstance(policy, TablePolicy)
     if (
-        criterion.discount == 1
-        and (best := solving.solve(mdp, criterion, settings)).floor is not None
-    ):
+        best := solving.solve(mdp, criterion, settings)
+    ).floor is not None and criterion.discount == 1:
         return _by_visits(policy, best, settings) if mdp.n_states <= MOST_FACTORED else None
-    return table_losses(mdp, policy.weights, criterion, replace(settings, tol=1e-10))
+    guess = -best.relative_values if mdp.maximize else best.relative_values
+    return table_losses(mdp, policy.weights, criterion, replace(settings, tol=1e-10), guess)
 
 
 def _by_visits(policy: TablePolicy, best: Solution, settings: Settings) -> Losses | None:
