@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from general_truth import check_random, wild_table
+from scipy.linalg import block_diag
 from scipy.optimize import linprog
 from scipy.sparse import csr_array
 from truth import as_mdp, exact_values, random_table
@@ -339,3 +340,70 @@ def test_a_total_that_overflows_is_refused():
     mdp = mk.MDP.from_pairs([0, 1], [0, 0], [[0.999, 0.001], [0, 1]], costs=[1e308, 0])
     with pytest.raises(mk.ModelError, match="overflow"):
         mk.solve(mdp, mk.Total())
+
+
+def walk(size, up):
+    steps = np.eye(size)[np.clip(np.arange(size) + np.array([[1], [-1]]), 0, size - 1)]
+    return up * steps[0] + (1 - up) * steps[1]
+
+
+@pytest.mark.parametrize("trap", [False, True])
+def test_a_gain_that_takes_astronomically_long_to_reach(trap):
+    """A walk drifts away from its only exit, state 0. Beside it there may be a better class."""
+    moves, costs = np.eye(200 + trap), np.append([2.0] + [5.0] * 199, [1.0] * trap)
+    moves[1:200, :200] = walk(200, 0.7)[1:]
+    mdp = mk.MDP.from_arrays([moves], costs=costs[:, None], start=np.eye(200 + trap)[150])
+    found = mk.solve(mdp)
+    assert found.lower <= 2 <= found.upper < 2 + 1e-9
+    assert found.values[-1] == pytest.approx(2 - trap)
+
+
+def test_a_sure_win_that_takes_astronomically_long():
+    moves, rewards = np.stack([walk(200, 0.7), walk(200, 0.6)]), np.zeros((200, 2))
+    moves[:, 0], rewards[1] = np.eye(200)[0], moves[:, 1, 0]
+    found = mk.solve(mk.MDP.from_arrays(moves, rewards), mk.Total())
+    assert (found.lower_values[1:] <= 1).all() and (found.upper_values[1:] >= 1).all()
+    assert found.values[1:] == pytest.approx(1, abs=1e-12)
+
+
+def test_the_bias_of_two_classes_with_one_gain():
+    mdp = mk.MDP.from_arrays([np.eye(5)[[1, 0, 3, 2, 0]]], costs=[[0], [2], [5], [-3], [4]])
+    assert mk.solve(mdp).bias == pytest.approx([-0.5, 0.5, 2, -2, 2.5], abs=1e-5)
+
+
+@pytest.mark.parametrize("size", [120, 500])
+def test_a_long_queue_by_the_linear_program_with_a_limit_on_its_effort(size):
+    """Flow balance: with idle share i and slow share s, 0.35 = 0.3 s + 0.4 (1 - i - s)."""
+    down = np.eye(size)[np.maximum(np.arange(size) - 1, 0)] - np.eye(size)
+    moves = [walk(size, 1) * 0.35 + 0.65 * np.eye(size) + speed * down for speed in (0.3, 0.4)]
+    mdp = mk.MDP.from_arrays(moves, costs=np.arange(size)[:, None].repeat(2, 1))
+    assert mk.solve(mdp, method="lp").value == pytest.approx(7, rel=1e-5)
+    found = mk.solve(mdp, limits=[(np.tile([0, 1], (size, 1)), 0.8)])
+    # It is slow when empty, and at times with one job: i + s = 0.2, so i = 0.1.
+    assert found.value == pytest.approx(0.9 * 8, rel=1e-5)
+    assert found.spent[0] == pytest.approx(0.8, rel=1e-5)
+
+
+def test_blame_where_a_class_is_entered_at_its_rarest_state():
+    """From state 200 a path goes to the walk, which costs 1, or to state 201, which is free."""
+    moves = np.stack([np.eye(202)] * 2)
+    moves[:, :200, :200], moves[:, 200] = walk(200, 0.99), np.eye(202)[[0, 201]]
+    costs = np.append(np.ones(200), [0, 0])[:, None].repeat(2, 1)
+    mdp = mk.MDP.from_arrays(moves, costs=costs, start=np.eye(202)[200])
+    assert mk.verify(mdp, np.zeros(202, int)).losses.by_state == pytest.approx(np.eye(202)[200])
+
+
+def test_blame_of_a_policy_with_one_gain_where_the_optimum_has_two():
+    mdp = mk.MDP.from_pairs(
+        [0, 1, 1], [0, 0, 1], np.eye(2)[[0, 0, 1]], costs=[3, 3, 1], start=[0, 1]
+    )
+    assert mk.verify(mdp, np.zeros(2, int)).losses.by_state == pytest.approx([0, 2])
+
+
+def test_unlike_classes_under_a_discount_near_one():
+    ring, size = np.eye(120)[np.roll(np.arange(120), 1)], 620
+    moves = block_diag(walk(250, 0.3), walk(250, 0.55), ring)
+    costs = np.random.default_rng(0).random(size)
+    found = mk.solve(mk.MDP.from_arrays([moves], costs=costs[:, None]), mk.Discounted(0.9999))
+    assert found.values == pytest.approx(np.linalg.solve(np.eye(size) - 0.9999 * moves, costs))
+    assert found.krylov_steps < 500

@@ -29,6 +29,10 @@ class Estimate:
     steps: int = 0  # simulated, on each path
     paths: Floats | None = field(default=None)  # each path's own mean, for paired comparisons
 
+    @classmethod
+    def around(cls, mean: float, half: float, basis: str, **run: Any) -> "Estimate":
+        return cls(mean, mean - half, mean + half, "simulated", basis, **run)
+
     @property
     def unstable(self) -> bool:
         return math.isinf(self.lower) and self.lower > 0

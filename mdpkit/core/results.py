@@ -37,7 +37,7 @@ class Details:
         raise ModelError("stationary: there is none under a horizon, or without the joint matrix.")
 
     def bias(self, solution: "Solution") -> Floats:
-        return solution.relative_values - float(solution.stationary @ solution.relative_values)
+        raise ModelError("bias: it needs the joint matrix. Solve to_mdp().")
 
     def model(self) -> MDP:
         raise ModelError("this needs the result of a finite MDP. Solve truncate(cap) or to_mdp().")

@@ -53,18 +53,7 @@ class Runner:
         how += ", guided by the relaxation's values" * bool(self.guide)
         basis = f"a 95% interval from {len(means):,} {how}"
         events = self.steps * self.paths
-        return Estimate(
-            mean,
-            mean - half,
-            mean + half,
-            "simulated",
-            basis,
-            None,
-            None,
-            events,
-            self.steps,
-            means,
-        )
+        return Estimate.around(mean, half, basis, events=events, steps=self.steps, paths=means)
 
 
 def simulate(

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.results import Details
+from mdpkit.core.results import Details, Solution
 from mdpkit.exact.certificate import Start
+from mdpkit.exact.chain import Chain
+from mdpkit.exact.longrun import LongRun, classes
 from mdpkit.exact.occupation import occupation
 from mdpkit.exact.operator import Operator
 
@@ -22,5 +24,16 @@ class ChainDetails(Details):
         chain = self.operator.chain(self.actions)
         return occupation(self.operator, chain, self.start.dense(chain.size))
 
+    def bias(self, solution: Solution) -> Floats:
+        return centred(self.operator.chain(self.actions), solution)
+
     def state_names(self) -> Any:
         return self.names()
+
+
+def centred(chain: Chain, solution: Solution) -> Floats:
+    """The relative values, less their long-run mean from each state."""
+    rates, h = chain.matrix(), solution.relative_values
+    if classes(rates)[1].sum() == 1:
+        return h - float(solution.stationary @ h)
+    return LongRun(rates).bias(rates.sum(axis=1) * h - rates @ h)

@@ -4,6 +4,7 @@ Both take the residual rho of the current h and return a correction to h.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -57,9 +58,17 @@ class KrylovSolver:
         self.cells: list[Cells] = []
         # 1: true occupation weights; 2: and cells that follow each policy's rates.
         self.care = int(operator.size > ALWAYS_CAREFUL)
+        self.setbacks, self.factorable = 0, not operator.cells()
 
     def grid(self, chain: Chain, shift: float) -> Multigrid:
         """Cells found for one policy serve the next as well, until the model needs most care."""
+        if self.setbacks >= 2 and self.factorable:
+            from mdpkit.exact.factored import Factored, cheap_to_factor
+
+            self.factorable = cheap_to_factor(chain)
+            if self.factorable:
+                with suppress(RuntimeError):  # singular in double precision
+                    return Factored(chain, shift)
         cells = () if self.care == 2 else self.cells or self.operator.cells()
         grid = Multigrid(chain, shift, cells, self.care > 0, self.occupation)
         self.occupation = grid.occupation
@@ -74,7 +83,7 @@ class KrylovSolver:
             if solved.reduction > max(reduction, ENOUGH) and self.take_more_care():
                 continue
             if solved.steps >= 8 and solved.reduction > SLOW_STEP**solved.steps:
-                self.care, self.cells = max(self.care, 1), []
+                self.care, self.cells, self.setbacks = max(self.care, 1), [], self.setbacks + 1
             return solved
 
     def attempt(self, grid: Multigrid, rhs: Floats, reduction: float) -> Solved:
@@ -83,7 +92,7 @@ class KrylovSolver:
     def take_more_care(self) -> bool:
         if self.care == 2:
             return False
-        self.care, self.cells = self.care + 1, []
+        self.care, self.cells, self.setbacks = self.care + 1, [], self.setbacks + 1
         return True
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Fruitless backups at the level of rounding after which a narrower bracket is not to be had.
 ROUNDING_TRIES = 60
+STUCK = "the bracket stopped narrowing"
 INTERRUPTED = "interrupted"
 
 
@@ -115,7 +116,7 @@ def iterate(
                     break
             if stuck:
                 cause = ", at the limit of double precision" if tries else ""
-                failure = f"the bracket stopped narrowing short of {tol:g}{cause}; raise tol"
+                failure = f"{STUCK} short of {tol:g}{cause}; raise tol"
                 break
             if len(history) >= (settings.max_iterations or math.inf):
                 failure = f"not converged in {len(history)} iterations; raise max_iterations"

@@ -13,6 +13,7 @@ MOST_JUMPS = 1e10  # to an anchor, in the mean. Rounding errors grow by about th
 
 def classes(rates: csr_array) -> tuple[Array, Array]:
     """Each state's communicating class, and for each class whether it is closed."""
+    rates.eliminate_zeros()
     count, labels = connected_components(rates, connection="strong")
     sources, targets = (labels[end] for end in rates.nonzero())
     closed = np.ones(count, bool)
@@ -62,4 +63,4 @@ class LongRun:
         one."""
         visits = self.factors.solve(start, "T")
         ending = np.bincount(self.labels, visits * self.anchor)[self.labels]
-        return np.asarray(np.where(self.recurrent, ending * self.laws, visits))
+        return np.maximum(np.where(self.recurrent, ending * self.laws, visits), 0.0)

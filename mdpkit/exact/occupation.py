@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse.csgraph import dijkstra
 
 from mdpkit.core.arrays import Floats
 from mdpkit.core.errors import NotConverged
 from mdpkit.exact.chain import Chain
 from mdpkit.exact.evaluation import KrylovSolver
 from mdpkit.exact.krylov import gmres
+from mdpkit.exact.longrun import LongRun, classes
 from mdpkit.exact.operator import Operator
 from mdpkit.exact.smoother import Smoother
 
@@ -27,10 +29,6 @@ def occupation(
 
     With decay 0 it is the stationary law that is reached from `start`.
     """
-    from scipy.sparse.csgraph import dijkstra
-
-    from mdpkit.exact.longrun import LongRun, classes
-
     (rates := chain.matrix()).eliminate_zeros()
     held = np.isfinite(dijkstra(rates, indices=np.flatnonzero(start), min_only=True))
     y, krylov, unique = np.zeros(chain.size), KrylovSolver(operator, tick), True

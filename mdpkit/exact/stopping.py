@@ -20,6 +20,7 @@ from mdpkit.exact import methods
 from mdpkit.exact.certificate import NEAR_ZERO
 from mdpkit.exact.graphs import Graph
 from mdpkit.exact.matrix import MatrixOperator
+from mdpkit.exact.plateaus import shortcut
 from mdpkit.exact.seidel import smooth, swept
 from mdpkit.exact.small import small_guess
 
@@ -37,6 +38,15 @@ class Stopping(NamedTuple):
 def solve_stopping(mdp: MDP, rank: Array, settings: Settings, terms: int = 0) -> Stopping:
     """rank: an order of the states in which each can lead to an earlier one.
     terms: roundings that went into each of the model's numbers."""
+    if (short := shortcut(mdp, terms)) is None:
+        return _solve(mdp, rank, settings, terms)
+    found = _solve(short.mdp, rank, settings, terms)
+    lower, upper = found.lower - short.error, found.upper + short.error
+    lower[0] = upper[0] = 0.0
+    return found._replace(lower=lower, upper=upper, rows=short.mdp.actions[found.rows])
+
+
+def _solve(mdp: MDP, rank: Array, settings: Settings, terms: int) -> Stopping:
     tol, costs, size = settings.tol or FINITE_TOLERANCE, mdp.costs, mdp.n_states
     solver = _Solver(mdp, rank, settings)
     found = Stopping(np.full(size, -np.inf), np.full(size, np.inf), mdp.offsets[:-1], 0, None)

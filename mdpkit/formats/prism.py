@@ -75,7 +75,9 @@ def _entries(path: Path, width: int | None) -> tuple[list[int], Array, Floats, l
     """The header's counts; and each line's indices, its number, and any action's name."""
     keys, amounts, verbs = [], [], []
     with _rows(path) as lines:
-        counts = list(map(int, next(lines).split()))
+        if (header := next(lines, None)) is None:
+            raise ModelError(f"{path.suffix}: the file is empty. Export the model again.")
+        counts = list(map(int, header.split()))
         if len(counts) not in (2, 3):
             raise ValueError("the header has 2 counts, or for an MDP 3")
         width = width or len(counts)

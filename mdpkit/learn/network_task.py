@@ -203,7 +203,7 @@ class NetworkTask:
                 return None
         mean, half = intervals.batch_means(intervals.ratios(*self.sums) * self.levels[UNIT])
         self.sums[:] = 0
-        return Estimate(mean, mean - half, mean + half, "simulated", "the training paths")
+        return Estimate.around(mean, half, "the training paths")
 
     def parts(self) -> dict[str, Any]:
         arrays = {name: getattr(self, name) for name in ("states", "scale", "levels", "sums")}

@@ -162,16 +162,7 @@ def _estimate(paths: Paths, means: Floats, plan: Plan) -> Estimate:
 def _simulated(paths: Paths, means: Floats, mean: float, half: float, how: str) -> Estimate:
     moves = int(paths.read(MOVES).sum())
     basis = f"a 95% interval from {moves:,} events on {len(means)} paths; {how}"
-    return Estimate(
-        mean,
-        mean - half,
-        mean + half,
-        "simulated",
-        basis,
-        events=moves,
-        steps=paths.steps,
-        paths=means,
-    )
+    return Estimate.around(mean, half, basis, events=moves, steps=paths.steps, paths=means)
 
 
 def _discounted(events: Events, policy: NetworkPolicy, decay: float, plan: Plan) -> Estimate:

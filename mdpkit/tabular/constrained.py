@@ -4,14 +4,17 @@ Its answer is not trusted. The optimum with the limits priced in bounds the valu
 the policy's own value, with its use of each limit, bounds it from the other.
 """
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from mdpkit.core.arrays import EPS, Floats
+from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.criteria import Average, Criterion, Total, refuse_horizon
 from mdpkit.core.errors import ModelError, NotConverged
 from mdpkit.core.mdp import MDP
@@ -21,6 +24,8 @@ from mdpkit.core.settings import FINITE_TOLERANCE, Settings
 from mdpkit.exact.graphs import Graph
 from mdpkit.exact.iteration import finished
 from mdpkit.tabular import solving
+
+RARE, NEVER = (1e-6, 1e-9), 1e-12  # shares of the most visits to a state
 
 
 class Program(NamedTuple):
@@ -65,24 +70,50 @@ def solve_program(
         return replace(
             solution, method="linear-program", occupation=mdp.table(found.occupation, 0.0)
         )
-    fine, sign = replace(settings, tol=tol / 100, progress=None), -1 if mdp.maximize else 1
-    priced = solving.solve(mdp.paying(mdp.costs + found.prices @ further), criterion, fine)
-    # Where the program never goes, the policy heads for where it does, or does what is best.
-    stays = np.add.reduceat(found.occupation, mdp.offsets[:-1])
-    least = 1e-12 * stays.max()
-    visits = np.where((stays > least)[mdp.states], found.occupation, found.passing)
-    met = (totals := np.add.reduceat(visits, mdp.offsets[:-1])) > least
+    fine = replace(settings, tol=tol / 100, progress=None)
+    with _step("pricing the limits"):
+        priced = solving.solve(mdp.paying(mdp.costs + found.prices @ further), criterion, fine)
+    judge = partial(_judged, mdp, found, priced, further, most, fine)
+    # The program's rare rows are noise, which can make a trap. The priced optimum is safe there.
     rows = np.flatnonzero(mdp.actions == priced.policy[mdp.states])
+    for rare in RARE:
+        with suppress(NotConverged):
+            return judge(_mixed(mdp, found.occupation, rare, rows))
+    # But it may tie with one that settles elsewhere. Then go the program's way, and head back.
+    stays = np.add.reduceat(found.occupation, mdp.offsets[:-1])
+    visits = np.where((stays > NEVER * stays.max())[mdp.states], found.occupation, found.passing)
     if isinstance(criterion, Average):
+        met = np.add.reduceat(visits, mdp.offsets[:-1]) > NEVER * stays.max()
         back = Graph(mdp).surely(np.ones(len(mdp.actions), bool), met)[0].rows
         rows = np.where(back >= 0, back, rows)
-    weights = np.where(
-        met[mdp.states],
-        visits / np.where(met, totals, 1)[mdp.states],
-        np.bincount(rows, minlength=len(mdp.actions)),
-    )
-    own = solving.evaluate(mdp, weights, mdp.table(weights, 0.0), criterion, fine)
-    spent = [solving.evaluate(mdp.paying(costs), weights, (), criterion, fine) for costs in further]
+    return judge(_mixed(mdp, visits, NEVER, rows))
+
+
+@contextmanager
+def _step(name: str) -> Iterator[None]:
+    """A step's own bracket must not pass for one on the constrained optimum."""
+    try:
+        yield
+    except NotConverged as error:
+        raise NotConverged(f"{name} failed: {str(error).partition('. Proved')[0]}.") from None
+
+
+def _mixed(mdp: MDP, visits: Floats, rare: float, rows: Array) -> Floats:
+    """Chances in proportion to the visits, and `rows` in the states where those are rare."""
+    totals = np.add.reduceat(visits, mdp.offsets[:-1])[mdp.states]
+    weights = np.bincount(rows, minlength=len(visits)) * 1.0
+    return np.divide(visits, totals, weights, where=totals > rare * totals.max())
+
+
+def _judged(
+    mdp: MDP, found: Program, priced: Solution, further: Floats, most: Floats, fine: Settings,
+    weights: Floats,
+) -> Solution:  # fmt: skip
+    """`fine` has a hundredth of the tolerance."""
+    criterion, tol, sign = priced.criterion, 100 * (fine.tol or 0), -1 if mdp.maximize else 1
+    with _step("evaluating the program's policy"):
+        own = solving.evaluate(mdp, weights, mdp.table(weights, 0.0), criterion, fine)
+        spent = [solving.evaluate(mdp.paying(c), weights, (), criterion, fine) for c in further]
     paid = float(found.prices @ most)
     dual = (
         priced.lower
@@ -111,7 +142,7 @@ def solve_program(
     solution = replace(
         own, value=(lower + upper) / 2, lower=lower, upper=upper, method="linear-program",
         occupation=mdp.table(found.occupation, 0.0), shadow_prices=found.prices,
-        spent=np.array([s.value for s in spent]), seconds=settings.elapsed(),
+        spent=np.array([s.value for s in spent]), seconds=fine.elapsed(),
     )  # fmt: skip
     return finished(solution, failure)
 
@@ -137,20 +168,30 @@ def _program(
     limits = [(further / units[:, None]) @ x <= most / units] if len(most) else []
     problem = cp.Problem(cp.Minimize(mdp.costs / unit @ x), rules + limits)
     options = {f"{side}_feasibility_tolerance": 1e-10 for side in ("primal", "dual")}
-    try:
-        problem.solve(solver=cp.HIGHS, time_limit=float(settings.seconds or 1e9), **options)
-    except (cp.SolverError, ValueError) as error:
-        raise NotConverged(f"the linear program was not solved: {error}") from None
-    if problem.status == cp.INFEASIBLE and len(most):
+    # Presolve chains the balance equations, which under a drift multiplies its errors.
+    for presolve in ("on", "off"):
+        left = max((settings.seconds or 1e9) - settings.elapsed(), 0.01)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # they say what the status does
+                problem.solve(
+                    solver=cp.HIGHS, time_limit=left, presolve=presolve, warm_start=False, **options
+                )
+        except (cp.SolverError, ValueError):
+            status = "not solved"
+        else:
+            status = problem.status
+        if status == cp.OPTIMAL:
+            break
+    if status == cp.INFEASIBLE and len(most):
         alone = [solving.solve(mdp.paying(costs), criterion, settings).value for costs in further]
         reach = "; ".join(
             f"limit {k} is {b:.6g} and its least is {a:.6g}"
             for k, (a, b) in enumerate(zip(alone, most, strict=True))
         )
         raise ModelError(f"limits: no policy meets them all. Taken alone, {reach}. Raise one.")
-    if problem.status != cp.OPTIMAL:
+    if status != cp.OPTIMAL:
         raise NotConverged(
-            f"the linear program is {problem.status}. Is a value infinite, or the time too short?"
+            f"the linear program ended as {status!r}. Is a value infinite, or the time too short?"
         )
     prices = np.maximum(limits[0].dual_value, 0) * unit / units if limits else np.zeros(0)
     on_the_way = np.zeros(pairs) if passing.value is None else np.maximum(passing.value, 0.0)

@@ -12,6 +12,7 @@ from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP
 from mdpkit.core.results import Details, Solution
 from mdpkit.core.settings import Settings
+from mdpkit.exact.details import centred
 from mdpkit.exact.graphs import Graph
 from mdpkit.exact.longrun import LongRun
 from mdpkit.exact.occupation import occupation
@@ -82,7 +83,7 @@ class TableDetails(Choices):
 
     def bias(self, solution: Solution) -> Floats:
         if self.costs is None:
-            return super().bias(solution)
+            return centred(self.operator.chain(self.rows), solution)
         payoffs = -self.costs if self.mdp.maximize else self.costs
         return LongRun(self.operator.chain(self.rows).matrix()).bias(payoffs - solution.values)
 

@@ -42,16 +42,17 @@ def _by_visits(policy: TablePolicy, best: Solution, settings: Settings) -> Losse
     staying there is worse than the optimum; that is laid on the states whose action is not the
     best."""
     mdp, sign = policy.mdp, -1 if policy.mdp.maximize else 1
-    own = solving.evaluate(mdp, policy.weights, None, best.criterion, settings)
+    own = solving.evaluate(mdp, policy.weights, (), best.criterion, settings)
     chain = mdp.mixed(policy.weights)[0]
     run = LongRun(chain.transitions)
     weights = run.weights(mdp.start)
-    if not np.isfinite((own.values + best.values)[met := weights > 0]).all():
+    finite = np.isfinite(own.values) & np.isfinite(best.values)
+    if not finite[mdp.start > 0].all():
         return None
-    optimal, values = (sign * np.where(met, found.values, 0.0) for found in (best, own))
+    optimal, values = (sign * np.where(finite, found.values, 0.0) for found in (best, own))
     excess = chain.costs * isinstance(best.criterion, Total) + chain.transitions @ optimal - optimal
     rows = np.flatnonzero(mdp.actions == best.policy[mdp.states])
-    wrong = weights * (1 - policy.weights[rows]) * run.recurrent
+    wrong = np.maximum(weights, 1e-100) * (1 - policy.weights[rows]) * run.recurrent
     share = wrong / np.maximum(np.bincount(run.labels, wrong), 1e-300)[run.labels]
     settled = np.bincount(run.labels, weights * (values - optimal))[run.labels]
     by_state = np.where(run.recurrent, settled * share, weights * excess)

@@ -13,7 +13,7 @@ from mdpkit.core.results import Progress, Solution
 from mdpkit.core.settings import Settings
 from mdpkit.exact.certificate import Start
 from mdpkit.exact.graphs import Graph
-from mdpkit.exact.iteration import finished, iterate, rewarding
+from mdpkit.exact.iteration import STUCK, finished, iterate, rewarding
 from mdpkit.exact.matrix import MatrixOperator
 from mdpkit.exact.operator import Operator
 from mdpkit.exact.settling import Settled, at_start, discounted_costs, state_gains, total_costs
@@ -64,17 +64,26 @@ def _iterated(
 ) -> Solution:  # fmt: skip
     start = mdp.support
     run = iterate(operator, rewarding(settings) if mdp.maximize else settings, Start(*start), guess)
-    if run.failure and run.certificate.at_rounding and operator.decay:
+    if run.failure and run.failure.startswith(STUCK):
         solved, terms = (mdp, 0) if weights is None else mdp.mixed(weights)
-        ended = discounted_costs(Graph(solved), criterion.discount, settings, terms)
+        ended = _by_graph(Graph(solved), criterion.discount, settings, terms)
         if ended and not ended.failure:
             chosen = mdp.actions[ended.rows] if weights is None else policy
             found = _by_state(solved, criterion, settings, ended, chosen, mdp)
-            return replace(found, details=TableDetails(mdp, operator, ended.rows))
+            own = TableDetails(mdp, operator, ended.rows) if operator.decay else found.details
+            return replace(found, details=own)
     rows = run.certificate.actions
     details = TableDetails(mdp, operator, rows)
     chosen = mdp.actions[rows] if policy is None else policy
     return run.solution(criterion, scope_of(mdp), chosen, details, maximize=mdp.maximize)
+
+
+def _by_graph(graph: Graph, discount: float, settings: Settings, terms: int) -> Settled | None:
+    """Where one bracket for all states is lost to rounding, the graph may still give each one."""
+    if discount < 1:
+        return discounted_costs(graph, discount, settings, terms)
+    labels, inside = graph.end_components(np.ones(len(graph.owner), bool))
+    return state_gains(graph, labels, inside, settings, terms) if labels.any() else None
 
 
 def _by_state(

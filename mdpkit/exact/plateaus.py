@@ -1,0 +1,73 @@
+"""States of a shortest-path problem whose value the graph decides, however long their paths are.
+
+A row that ends with chance q at cost c has the *price* c / q. If the other rows cost nothing or
+more, a path costs at least the least price that it can reach. It costs just that if it can surely
+end at that price alone, by free rows. This is the commonest case of a gain for each state, and of a
+chance of 1, and there the nearly best actions can take too long for any other certificate.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from mdpkit.core.arrays import EPS, Array, Floats
+from mdpkit.core.mdp import MDP
+from mdpkit.core.threads import kernel
+from mdpkit.exact.graphs import Graph
+
+BITS = 44  # of a price that are kept, so that rounding does not tell equal ones apart
+
+
+class Shortcut(NamedTuple):
+    mdp: MDP  # in which each decided state ends at once. An action is a row of the original.
+    error: float  # the most that this has moved any value
+
+
+def shortcut(mdp: MDP, terms: int) -> Shortcut | None:
+    """None if no state with a free row is decided."""
+    costs, matrix, size = mdp.costs, mdp.transitions, mdp.n_states
+    if costs[1:].all():
+        return None
+    graph, owner, goal = Graph(mdp), mdp.states, np.arange(size) == 0
+    ending = matrix @ goal
+    with np.errstate(over="ignore"):
+        exact = np.divide(costs, ending, np.where(costs < 0, -np.inf, np.inf), where=ending > 0)
+    fraction, exponent = np.frexp(exact)
+    prices = np.ldexp(np.rint(fraction * 2.0**BITS), exponent - BITS)
+    own = np.minimum.reduceat(prices, mdp.offsets[:-1])
+    least = _least_ahead(*graph.into, owner, own, np.argsort(own[1:]) + 1)
+    highest = np.maximum.reduceat(least[matrix.indices], matrix.indptr[:-1])
+    level, free = least[owner], (costs == 0) & (ending == 0)
+    keeping = (free | (prices == level)) & (highest <= level) & np.isfinite(level)
+    rows = graph.surely(keeping, goal)[0].rows
+    if not free[rows[decided := rows >= 0]].any():
+        return None
+    kept = np.union1d(np.flatnonzero(~decided[owner]), rows[decided])
+    short = decided[owner[kept]]
+    moves = csr_array(vstack([matrix, csr_array(goal[None] * 1.0)], "csr"))
+    paid = np.where(short, level[kept], costs[kept])
+    offsets = np.append(0, np.bincount(owner[kept]).cumsum())
+    doubt = 2.0 ** (1 - BITS) + (terms + np.diff(matrix.indptr).max()) * EPS
+    return Shortcut(
+        MDP(moves[np.where(short, len(costs), kept)], paid, False, offsets, kept, mdp.start),
+        doubt * float(np.abs(least[decided]).max()),
+    )
+
+
+@kernel()
+def _least_ahead(first: Array, rows: Array, owner: Array, own: Floats, order: Array) -> Floats:
+    """The least of `own` over the states that each can reach. The goal gets -inf."""
+    least, stack = np.full(len(own), np.nan), np.empty(len(own), np.int64)
+    least[0] = -np.inf
+    for source in order:
+        if np.isnan(least[source]):
+            least[source], stack[0], count = own[source], source, 1
+            while count:
+                count -= 1
+                state = stack[count]
+                for e in range(first[state], first[state + 1]):
+                    if np.isnan(least[owner[rows[e]]]):
+                        least[owner[rows[e]]], stack[count] = own[source], owner[rows[e]]
+                        count += 1
+    return least
