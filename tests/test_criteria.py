@@ -8,7 +8,7 @@ import pytest
 from general_truth import check_random, wild_table
 from scipy.linalg import block_diag
 from scipy.optimize import linprog
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 from truth import as_mdp, exact_values, random_table
 
 import mdpkit as mk
@@ -407,3 +407,26 @@ def test_unlike_classes_under_a_discount_near_one():
     found = mk.solve(mk.MDP.from_arrays([moves], costs=costs[:, None]), mk.Discounted(0.9999))
     assert found.values == pytest.approx(np.linalg.solve(np.eye(size) - 0.9999 * moves, costs))
     assert found.krylov_steps < 500
+
+
+@pytest.mark.parametrize("size", [40, 80, 120, 300])
+def test_the_law_of_two_wells_is_right_or_refused(size):
+    up = np.where(np.arange(size) < size // 3, 0.25, 0.75)
+    law = np.cumprod(np.append(1, up[:-1] / (1 - up[1:])))
+    mdp = mk.MDP.from_arrays([walk(size, up[:, None])], costs=np.ones((size, 1)))
+    try:
+        found = mk.solve(mdp, mk.Discounted(0.9)).stationary
+    except mk.NotConverged:
+        assert size > 40
+    else:
+        assert found == pytest.approx(law / law.sum(), abs=1e-7)
+
+
+def test_a_symmetric_walk_with_steps_of_one_and_two():
+    """Short steps are so much cheaper that the time to 0 has the gambler's closed form."""
+    size, states = 5000, np.arange(5000)
+    ends = [np.clip(states + step, 0, size - 1) * (states > 0) for step in (1, -1, 2, -2)]
+    moves = eye_array(size, format="csr")[np.concatenate(ends)]
+    moves = [(moves[k * size :][:size] + moves[(k + 1) * size :][:size]) / 2 for k in (0, 2)]
+    found = mk.solve(mk.MDP.from_arrays(moves, costs=np.outer(states > 0, [1, 1e5])), mk.Total())
+    assert found.values == pytest.approx(states * (2 * size - 1 - states), rel=1e-6)

@@ -9,7 +9,7 @@ from mdpkit.core.results import Details, Solution
 from mdpkit.exact.certificate import Start
 from mdpkit.exact.chain import Chain
 from mdpkit.exact.longrun import LongRun, classes
-from mdpkit.exact.occupation import occupation
+from mdpkit.exact.occupation import stationary
 from mdpkit.exact.operator import Operator
 
 
@@ -22,7 +22,7 @@ class ChainDetails(Details):
 
     def stationary(self) -> Floats:
         chain = self.operator.chain(self.actions)
-        return occupation(self.operator, chain, self.start.dense(chain.size))
+        return stationary(self.operator, chain, self.start.dense(chain.size))
 
     def bias(self, solution: Solution) -> Floats:
         return centred(self.operator.chain(self.actions), solution)

@@ -4,7 +4,6 @@ Both take the residual rho of the current h and return a correction to h.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.threads import loose_kernel, run_blocks
 from mdpkit.exact.aggregation import Cells
 from mdpkit.exact.chain import Chain
+from mdpkit.exact.factored import factored
 from mdpkit.exact.krylov import Solved, gmres
 from mdpkit.exact.multigrid import Multigrid
 from mdpkit.exact.operator import Operator
@@ -63,12 +63,9 @@ class KrylovSolver:
     def grid(self, chain: Chain, shift: float) -> Multigrid:
         """Cells found for one policy serve the next as well, until the model needs most care."""
         if self.setbacks >= 2 and self.factorable:
-            from mdpkit.exact.factored import Factored, cheap_to_factor
-
-            self.factorable = cheap_to_factor(chain)
-            if self.factorable:
-                with suppress(RuntimeError):  # singular in double precision
-                    return Factored(chain, shift)
+            if direct := factored(chain, shift):
+                return direct
+            self.setbacks = -4  # another policy's chain may be simpler
         cells = () if self.care == 2 else self.cells or self.operator.cells()
         grid = Multigrid(chain, shift, cells, self.care > 0, self.occupation)
         self.occupation = grid.occupation

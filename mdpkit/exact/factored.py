@@ -1,40 +1,81 @@
-"""A sparse LU in multigrid's place, for a chain that no cells suit."""
+"""A sparse LU in multigrid's place, for a chain that no cells suit.
+
+Only the rates within each communicating class are factored. Those between classes then cause no
+fill, since the classes are solved one after another.
+"""
 
 import numpy as np
-from scipy.sparse import block_array, csr_array, diags_array
+from scipy.sparse import block_array, csc_array, csr_array, diags_array, eye_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import splu, spsolve_triangular
 
-from mdpkit.core.arrays import Floats
+from mdpkit.core.arrays import Array, Floats
 from mdpkit.exact.chain import Chain
+from mdpkit.exact.graphs import strong_components
 from mdpkit.exact.multigrid import Multigrid
 from mdpkit.exact.smoother import Smoother
 
+HUB = 200  # links of a state that is best eliminated last
 
-def cheap_to_factor(chain: Chain) -> bool:
-    """Whether even a banded elimination takes under a second, or no more than a slow solve."""
-    links = chain.matrix()
-    links = csr_array(links + links.T + diags_array(np.ones(chain.size)))
+
+def factored(chain: Chain, shift: float) -> "Factored | None":
+    """None if that would take long, or if the system is singular in double precision."""
+    rates, size = chain.matrix(), chain.size
+    labels = strong_components(
+        np.arange(size + 1), rates.indptr, rates.indices, np.ones(size, bool)
+    )
+    within = rates.copy()
+    within.data *= np.repeat(labels, np.diff(rates.indptr)) == labels[rates.indices]
+    within.eliminate_zeros()
+    try:
+        cheap = _banded_work(within) <= 2e9 + 1000 * rates.nnz
+        return Factored(Smoother(chain, shift), labels, within, rates - within) if cheap else None
+    except RuntimeError:
+        return None
+
+
+def _banded_work(rates: csr_array) -> float:
+    """The operations of an elimination in a band, which a fill-reducing order seldom exceeds."""
+    links = csr_array(rates + rates.T + eye_array(rates.shape[0]))
+    hubs = np.diff(links.indptr) > HUB
+    if hubs.all():
+        return len(hubs) ** 3 / 3
+    links = links[~hubs][:, ~hubs]
     place = np.argsort(reverse_cuthill_mckee(links, symmetric_mode=True))
-    widths = place - np.minimum.reduceat(place[links.indices], links.indptr[:-1]) + 0.0
-    return bool(widths @ widths <= 2e9 + 1000 * links.nnz)
+    widths = place - np.minimum.reduceat(place[links.indices], links.indptr[:-1]) + hubs.sum() * 1.0
+    return float(widths @ widths + float(hubs.sum()) ** 3 / 3)
 
 
 class Factored(Multigrid):
-    """The whole chain is the coarsest level, with the same border."""
+    """With factors F U within the classes and rates B between them, F y - B x = r and U x = y.
 
-    def __init__(self, chain: Chain, shift: float) -> None:
-        self.top = Smoother(chain, shift)
-        slowest = csr_array(np.eye(1, chain.size, int(self.top.diagonal.argmin())))
-        system = diags_array(self.top.diagonal) - chain.matrix()
-        bordered = [[system, csr_array(np.ones((chain.size, 1)))], [slowest, None]]
-        # Pivots on the diagonal keep the dense border from filling the factors.
-        self.factors = splu(block_array(bordered, format="csc"), diag_pivot_thresh=0.01)
+    Class by class, with y forwards and then x backwards, that is one triangular system.
+    """
+
+    def __init__(self, top: Smoother, labels: Array, within: csr_array, between: csr_array) -> None:
+        self.top, size = top, len(labels)
+        # A dominant diagonal needs no pivoting, so rows and columns keep one order.
+        own = csc_array(diags_array(top.diagonal) - within)
+        factors = splu(own, diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+        if (factors.perm_r != factors.perm_c).any():
+            raise RuntimeError("a pivot vanished")
+        old, steps = np.argsort(factors.perm_c), np.arange(size)
+        order = np.lexsort((np.append(steps, 2 * size - steps), np.tile(labels[old], 2)))
+        blocks = [[factors.L, -between[old][:, old]], [-eye_array(size), factors.U]]
+        self.system = csr_array(block_array(blocks, format="csr"))[order][:, order]
+        self.y, self.x = np.argsort(order).reshape(2, size)[:, factors.perm_c]
+        visits = self._solve(np.ones(size), adjoint=True)
+        self._law = visits / visits.sum()
 
     def law(self) -> Floats:
-        size = self.top.chain.size
-        return np.asarray(self.factors.solve(np.eye(1, size + 1, size)[0], "T")[:-1])
+        return self._law
 
     def cycle(self, rhs: Floats, adjoint: bool = False, depth: int = 0) -> tuple[Floats, float]:
-        solution = self.factors.solve(np.append(rhs, 0.0), "T" if adjoint else "N")
-        return solution[:-1], 0.0 if adjoint else float(solution[-1])
+        gain = 0.0 if adjoint else float(self._law @ rhs)
+        return self._solve(rhs - gain, adjoint), gain
+
+    def _solve(self, rhs: Floats, adjoint: bool) -> Floats:
+        given, wanted = (self.x, self.y) if adjoint else (self.y, self.x)
+        system, whole = self.system.T if adjoint else self.system, np.zeros(2 * len(rhs))
+        whole[given] = rhs
+        return np.asarray(spsolve_triangular(system, whole, lower=not adjoint)[wanted])

@@ -32,7 +32,7 @@ class Graph:
 
     def strong(self, rows: Array) -> Array:
         """Each state's strongly connected component. A later one leads only to earlier ones."""
-        return _tarjan(*self.links, rows)
+        return strong_components(*self.links, rows)
 
     def end_components(self, rows: Array) -> tuple[Array, Array]:
         """The largest sets in which these rows can keep a path for ever, going everywhere.
@@ -82,7 +82,7 @@ def _reversed(indptr: Array, indices: Array, size: int) -> tuple[Array, Array]:
 
 
 @kernel()
-def _tarjan(offsets: Array, indptr: Array, indices: Array, rows: Array) -> Array:
+def strong_components(offsets: Array, indptr: Array, indices: Array, rows: Array) -> Array:
     size = len(offsets) - 1
     # `low` is 0 for a state not yet met, and beyond every number once its component is known.
     labels, low = np.empty(size, np.int64), np.zeros(size, np.int32)

@@ -17,6 +17,21 @@ from mdpkit.exact.smoother import Smoother
 MOST_ROUNDS = 60
 
 
+def stationary(operator: Operator, chain: Chain, start: Floats) -> Floats:
+    """No residual shows a slow leak between two wells, so a second start must give the same law."""
+    law = occupation(operator, chain, start)
+    labels, closed = classes(chain.matrix())
+    shares = np.bincount(labels, law) * closed
+    spread = np.random.default_rng(0).exponential(size=chain.size) ** 4
+    spread *= (shares / np.bincount(labels, spread))[labels]
+    if np.abs(occupation(operator, chain, spread) - law).sum() > 1e-7:
+        raise NotConverged(
+            "the chain passes too seldom between its parts to find its stationary distribution "
+            "in double precision."
+        )
+    return law
+
+
 def occupation(
     operator: Operator,
     chain: Chain,

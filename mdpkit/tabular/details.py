@@ -15,7 +15,7 @@ from mdpkit.core.settings import Settings
 from mdpkit.exact.details import centred
 from mdpkit.exact.graphs import Graph
 from mdpkit.exact.longrun import LongRun
-from mdpkit.exact.occupation import occupation
+from mdpkit.exact.occupation import stationary
 from mdpkit.exact.operator import Operator
 from mdpkit.exact.settling import total_costs
 
@@ -79,7 +79,7 @@ class TableDetails(Choices):
     resting: Array | None = None  # the rows by which an optimal policy can stay for ever
 
     def stationary(self) -> Floats:
-        return occupation(self.operator, self.operator.chain(self.rows), self.mdp.start)
+        return stationary(self.operator, self.operator.chain(self.rows), self.mdp.start)
 
     def bias(self, solution: Solution) -> Floats:
         if self.costs is None:
