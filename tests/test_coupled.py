@@ -363,3 +363,28 @@ def test_usage_by_exogenous_state_needs_no_axis_for_its_one_constraint():
     assert machines(2, usage=usage, **more) == machines(2, usage=usage[..., None], **more)
     with pytest.raises(mk.ModelError, match="give a column"):
         machines(2, budget=[2, 1], **more)
+
+
+def test_a_gain_that_differs_by_joint_state():
+    """An arm earns 1 while it is played. At rest in state 1 it earns 3, but it can never return."""
+    moves = [[[1, 0], [1, 0]], [[0, 1], [1, 0]]]
+    arms = [mk.Component(moves, [[0, 1], [3, 1]], [[0, 1]] * 2, start=x) for x in (0, 1, 1)]
+    problem = mk.WeaklyCoupled(arms, [1], criterion=mk.Average())
+    best = mk.solve(problem)
+    resting = np.array(best.state_names)[:, :3].sum(axis=1)
+    assert best.values == pytest.approx(3 * resting + (resting < 3))
+    assert best.lower <= 7 <= best.upper
+    assert mk.evaluate(problem, best.policy).values == pytest.approx(best.values)
+    report = mk.verify(problem, lambda state: [0, 0, 0])
+    assert (report.estimate.evidence, report.estimate.value) == ("proved", pytest.approx(6))
+
+
+@pytest.mark.parametrize("criterion", [mk.Average(), mk.Discounted(0.9999)])
+def test_a_slow_problem_takes_few_backups(criterion):
+    rng = np.random.default_rng(0)
+    moves = 0.9999 * np.eye(3)[:, None] + 0.0001 * rng.dirichlet(np.ones(3), (3, 2))
+    arm = mk.Component(moves, rng.random((3, 2)), [[0, 1]] * 3)
+    problem = mk.WeaklyCoupled([arm] * 3, [1], criterion=criterion)
+    best = mk.solve(problem)
+    assert best.iterations < 600
+    assert best.values == pytest.approx(mk.solve(problem.to_mdp(), criterion).values, rel=2e-6)

@@ -12,10 +12,11 @@ from mdpkit.core.estimate import Estimate
 from mdpkit.core.mdp import MDP
 from mdpkit.core.settings import Settings
 from mdpkit.coupled.layout import Layout
-from mdpkit.coupled.policy import CoupledPolicy
+from mdpkit.coupled.policy import CoupledPolicy, checked_states
 from mdpkit.coupled.stack import Stack
 
 MOST_ENTRIES = 30_000_000
+MOST_UNASKED = 8_000_000  # where the user did not ask for the matrix
 
 
 def explicit_mdp(stack: Stack, most: int = MOST_ENTRIES) -> MDP:
@@ -32,6 +33,12 @@ def explicit_mdp(stack: Stack, most: int = MOST_ENTRIES) -> MDP:
         start=layout.start().dense(layout.size),
         state_names=states[:, :-1], action_names=names,  # type: ignore[arg-type]
     )  # fmt: skip
+
+
+def rows_taken(mdp: MDP, policy: CoupledPolicy) -> Array:
+    """Which rows of the explicit MDP a deterministic policy takes."""
+    chosen = policy.choice(checked_states(policy.stack, mdp.state_names))[mdp.states]
+    return np.asarray((np.array(mdp.action_names)[mdp.actions] == chosen).all(axis=1))
 
 
 def feasible_pairs(stack: Stack, states: Array, most: int) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from mdpkit.core.settings import OutOfTime, Settings
 from mdpkit.coupled import explicit
 from mdpkit.coupled.layout import Layout
 from mdpkit.coupled.lp_update import LpUpdate
-from mdpkit.coupled.policy import CoupledPolicy, checked_states
+from mdpkit.coupled.policy import CoupledPolicy
 from mdpkit.coupled.relaxation import Separable
 from mdpkit.coupled.simulate import simulate
 from mdpkit.coupled.solving import evaluate_joint
@@ -24,7 +24,7 @@ from mdpkit.exact.losses import table_losses
 
 SECONDS = 120.0
 MOST_ASKED, MOST_PROGRAMS = 4_000_000, 20_000  # states, in all periods
-MOST_FOLLOWED, MOST_BLAMED = 60_000_000, 8_000_000  # transitions
+MOST_FOLLOWED = 60_000_000  # transitions
 
 
 def evaluate(
@@ -51,9 +51,8 @@ def losses(policy: CoupledPolicy, criterion: Criterion, settings: Settings) -> L
     if isinstance(criterion, Horizon) or not policy.deterministic or isinstance(policy, LpUpdate):
         return None
     try:
-        mdp = explicit.explicit_mdp(policy.stack, MOST_BLAMED)
-        chosen = policy.choice(checked_states(policy.stack, mdp.state_names))[mdp.states]
+        mdp = explicit.explicit_mdp(policy.stack, explicit.MOST_UNASKED)
+        weights = explicit.rows_taken(mdp, policy) * 1.0
     except (TooLarge, Randomized):
         return None
-    weights = (np.array(mdp.action_names)[mdp.actions] == chosen).all(axis=1) * 1.0
     return table_losses(mdp, weights, criterion, replace(settings, tol=1e-10))

@@ -1,27 +1,34 @@
 """The exact optimum of the joint problem, and exact values of its policies."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mdpkit.core.arrays import Array
-from mdpkit.core.criteria import Criterion, Horizon, periods_of
-from mdpkit.core.errors import ModelError
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.criteria import Average, Criterion, Horizon, periods_of
+from mdpkit.core.errors import ModelError, TooLarge
 from mdpkit.core.results import Details, Solution
-from mdpkit.core.settings import Settings
+from mdpkit.core.settings import FINITE_TOLERANCE, Settings
+from mdpkit.coupled.explicit import MOST_UNASKED, explicit_mdp, rows_taken
 from mdpkit.coupled.joint import JointOperator, code_type
 from mdpkit.coupled.layout import Layout
 from mdpkit.coupled.policy import CoupledPolicy, JointPolicy
 from mdpkit.coupled.sizing import check_size
 from mdpkit.coupled.stack import Stack
+from mdpkit.exact.certificate import Start
+from mdpkit.exact.graphs import Graph
 from mdpkit.exact.horizon import induct
 from mdpkit.exact.iteration import Run, iterate, rewarding
+from mdpkit.exact.matrix import MatrixOperator
+from mdpkit.exact.settling import differing_gains
 
 SECONDS = 600.0
 LISTED = 1_000_000  # states, up to which a result lists every order of identical components
 BATCH = 50_000
+SLOW = 500  # backups
 
 
 @dataclass
@@ -37,7 +44,9 @@ def solve_joint(stack: Stack, criterion: Criterion, settings: Settings) -> Solut
     check_size(layout, periods, settings.memory())
     operators = [JointOperator(layout, criterion.discount)]
     codes = np.empty((periods or 1, layout.size), code_type(layout))
-    run = _run(lambda _: operators[0], layout, criterion, settings, codes.__setitem__)
+    run = _run(lambda _: operators[0], layout, criterion, settings, None, codes.__setitem__)
+    if isinstance(run, Solution):
+        return run
     operators.clear()  # its memory is wanted for the result
     codes[0] = run.certificate.actions
     return _solution(run, layout, criterion, JointPolicy(layout, codes))
@@ -55,7 +64,8 @@ def evaluate_joint(policy: CoupledPolicy, criterion: Criterion, settings: Settin
         operator.fixed = np.concatenate([_codes(layout, policy, batch) for batch in batches])
         return operator
 
-    return _solution(_run(operator_at, layout, criterion, settings), layout, criterion, policy)
+    run = _run(operator_at, layout, criterion, settings, policy)
+    return run if isinstance(run, Solution) else _solution(run, layout, criterion, policy)
 
 
 def _codes(layout: Layout, policy: CoupledPolicy, states: Array) -> Array:
@@ -66,21 +76,59 @@ def _codes(layout: Layout, policy: CoupledPolicy, states: Array) -> Array:
 
 def _run(
     operator_at: Callable[[int], JointOperator], layout: Layout, criterion: Criterion,
-    settings: Settings, keep: Any = None,
-) -> Run:  # fmt: skip
+    settings: Settings, policy: CoupledPolicy | None, keep: Any = None,
+) -> Run | Solution:  # fmt: skip
+    """Value iteration. Where that is slow, the explicit MDP takes over if it is small."""
     if settings.method not in ("auto", "value-iteration") or settings.limits is not None:
         raise ModelError(
             f"method: {settings.method} needs the joint matrix. Solve to_mdp() for it."
         )
+    switching = settings.method == "auto" and settings.max_iterations is None
     settings = replace(settings, method="value-iteration", seconds=settings.seconds or SECONDS)
     if isinstance(criterion, Horizon):
         return induct(operator_at, criterion, np.zeros(layout.size), settings, layout.start(), keep)
-    return iterate(operator_at(0), rewarding(settings), layout.start())
+    operator, settings = operator_at(0), rewarding(settings)
+    trial = replace(settings, max_iterations=SLOW) if switching else settings
+    first = iterate(operator, trial, layout.start())
+    if not (switching and first.failure and len(first.history) == SLOW):
+        return first
+    guess = first.uninterrupted().certificate.h
+    with suppress(TooLarge):
+        if isinstance(found := _written_out(layout, criterion, settings, policy), Solution):
+            return found
+        guess = found
+    run = iterate(operator, settings, layout.start(), guess)
+    later = (step._replace(iteration=step.iteration + SLOW) for step in run.history)
+    return replace(run, history=(*first.history, *later))
+
+
+def _written_out(
+    layout: Layout, criterion: Criterion, settings: Settings, policy: CoupledPolicy | None
+) -> Solution | Floats:
+    """The whole result if the gain differs by state; otherwise an h for the joint operator."""
+    stack, whole = layout.stack, Layout(layout.stack, False)
+    mdp = explicit_mdp(stack, MOST_UNASKED)
+    if policy is not None:
+        mdp = replace(mdp.restricted(rows_taken(mdp, policy), mdp.payoffs), maximize=True)
+    tol, terms = settings.tol or FINITE_TOLERANCE, 2 * stack.components + 2
+    settings = replace(settings, method="auto", progress=None)
+    if isinstance(criterion, Average) and (found := differing_gains(Graph(mdp), settings, terms)):
+        if policy is None:
+            actions = np.array(mdp.action_names)[mdp.actions[found.rows]]
+            policy = JointPolicy(whole, (actions @ whole.radix)[None].astype(code_type(whole)))
+        details = JointDetails(whole)
+        return found.solution(mdp, criterion, _scope(whole), policy, details, settings.elapsed())
+    run = iterate(MatrixOperator(mdp, criterion), replace(settings, tol=tol / 10), Start())
+    return run.uninterrupted().certificate.h[whole.locate(layout.states())[0]]
+
+
+def _scope(whole: Layout) -> str:
+    return f"the joint problem of {whole.size:,} states"
 
 
 def _solution(run: Run, layout: Layout, criterion: Criterion, policy: CoupledPolicy) -> Solution:
     whole = Layout(layout.stack, False)
-    scope = f"the joint problem of {whole.size:,} states"
+    scope = _scope(whole)
     if layout.size < whole.size:
         scope += f" ({layout.size:,} by symmetry)"
     if whole.size <= LISTED and not np.array_equal(layout.group, whole.group):

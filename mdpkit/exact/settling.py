@@ -10,19 +10,20 @@ free.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from mdpkit.core.arrays import EPS, Array, Floats
-from mdpkit.core.criteria import Average
+from mdpkit.core.criteria import Average, Criterion
 from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP, name_of
+from mdpkit.core.results import Details, Progress, Solution
 from mdpkit.core.settings import FINITE_TOLERANCE, Settings
 from mdpkit.exact.certificate import Certificate, Start
 from mdpkit.exact.graphs import Graph
-from mdpkit.exact.iteration import iterate
+from mdpkit.exact.iteration import finished, iterate
 from mdpkit.exact.matrix import MatrixOperator
 from mdpkit.exact.small import small_guess
 from mdpkit.exact.stopping import solve_stopping
@@ -37,6 +38,27 @@ class Settled(NamedTuple):
     resting: Array  # [rows]: those by which an optimal policy can stay for ever
     backups: int
     failure: str | None
+
+    def solution(
+        self, mdp: MDP, criterion: Criterion, scope: str, policy: Any, details: Details,
+        seconds: float,
+    ) -> Solution:  # fmt: skip
+        """In the model's own sign. Raises on a failure."""
+        lower, upper = (0.0 - self.upper, 0.0 - self.lower) if mdp.maximize else self[:2]
+        if np.isposinf(lower[mdp.support[0]]).any() and np.isneginf(upper[mdp.support[0]]).any():
+            raise ModelError(
+                "start: its total is not defined, since some of its states gain without end and "
+                "others lose without end. Start in one state."
+            )
+        low, high = _at_start(mdp.start, lower, -1), _at_start(mdp.start, upper, 1)
+        history = (Progress(self.backups, seconds, low, high, mdp.n_states),)
+        solution = Solution(
+            (low + high) / 2, low, high, policy, criterion, scope, np.zeros(mdp.n_states),
+            (0.0, 0.0), history, "end-components", 0, seconds, details, floor=lower, ceiling=upper,
+        )  # fmt: skip
+        if not isinstance(criterion, Average):
+            solution = replace(solution, relative_values=solution.values)
+        return finished(solution, self.failure)
 
 
 def total_costs(graph: Graph, settings: Settings, terms: int = 0) -> Settled:
@@ -90,6 +112,15 @@ def discounted_costs(
     ends = (1 - going, np.full(pairs, live.argmin()), np.arange(pairs + 1))
     moves = csr_array(diags_array(going) @ mdp.transitions + csr_array(ends, mdp.transitions.shape))
     return total_costs(Graph(replace(mdp, transitions=moves)), settings, terms + 3)
+
+
+def differing_gains(graph: Graph, settings: Settings, terms: int = 0) -> Settled | None:
+    """None where one bracket serves every state."""
+    labels, inside = graph.end_components(np.ones(len(graph.owner), bool))
+    if labels.max() == 0:
+        return None
+    found = state_gains(graph, labels, inside, settings, terms)
+    return found if found.failure or found.lower.max() > found.upper.min() else None
 
 
 def state_gains(
@@ -265,7 +296,7 @@ def _undefined(mdp: MDP, state: int, cause: str) -> ModelError:
     )
 
 
-def at_start(start: Floats, values: Floats, side: int) -> float:
+def _at_start(start: Floats, values: Floats, side: int) -> float:
     """The mean under the start distribution, rounded to this side."""
     terms = (start[start > 0] * values[start > 0]).tolist()
     if not all(map(math.isfinite, terms)):

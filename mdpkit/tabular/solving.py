@@ -7,16 +7,21 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.criteria import Average, Criterion, Total
-from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import MDP
-from mdpkit.core.results import Progress, Solution
+from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
 from mdpkit.exact.certificate import Start
 from mdpkit.exact.graphs import Graph
-from mdpkit.exact.iteration import STUCK, finished, iterate, rewarding
+from mdpkit.exact.iteration import STUCK, iterate, rewarding
 from mdpkit.exact.matrix import MatrixOperator
 from mdpkit.exact.operator import Operator
-from mdpkit.exact.settling import Settled, at_start, discounted_costs, state_gains, total_costs
+from mdpkit.exact.settling import (
+    Settled,
+    differing_gains,
+    discounted_costs,
+    state_gains,
+    total_costs,
+)
 from mdpkit.exact.small import small_guess
 from mdpkit.tabular.details import TableDetails
 
@@ -49,13 +54,7 @@ def _settled(mdp: MDP, criterion: Criterion, settings: Settings, terms: int) -> 
     """None where one bracket serves every state."""
     if isinstance(criterion, Total):
         return total_costs(Graph(mdp), settings, terms)
-    if not isinstance(criterion, Average):
-        return None
-    labels, inside = (graph := Graph(mdp)).end_components(np.ones(len(mdp.actions), bool))
-    if labels.max() == 0:
-        return None
-    found = state_gains(graph, labels, inside, settings, terms)
-    return found if found.failure or found.lower.max() > found.upper.min() else None
+    return differing_gains(Graph(mdp), settings, terms) if isinstance(criterion, Average) else None
 
 
 def _iterated(
@@ -89,25 +88,10 @@ def _by_graph(graph: Graph, discount: float, settings: Settings, terms: int) -> 
 def _by_state(
     solved: MDP, criterion: Criterion, settings: Settings, found: Settled, policy: Any, mdp: MDP
 ) -> Solution:
-    lower, upper = (0.0 - found.upper, 0.0 - found.lower) if mdp.maximize else found[:2]
-    if np.isposinf(lower[mdp.support[0]]).any() and np.isneginf(upper[mdp.support[0]]).any():
-        raise ModelError(
-            "start: its total is not defined, since some of its states gain without end and others "
-            "lose without end. Start in one state."
-        )
-    low, high = at_start(mdp.start, lower, -1), at_start(mdp.start, upper, 1)
     operator, rows = MatrixOperator(solved, Average()), found.rows
     resting: Array | None = found.resting if solved is mdp else None
     details = TableDetails(mdp, operator, rows, solved.costs[rows], resting)
-    history = (Progress(found.backups, settings.elapsed(), low, high, mdp.n_states),)
-    solution = Solution(
-        (low + high) / 2, low, high, policy, criterion, scope_of(mdp), np.zeros(mdp.n_states),
-        (0.0, 0.0), history, "end-components", 0, settings.elapsed(), details, floor=lower,
-        ceiling=upper,
-    )  # fmt: skip
-    if not isinstance(criterion, Average):
-        solution = replace(solution, relative_values=solution.values)
-    return finished(solution, found.failure)
+    return found.solution(mdp, criterion, scope_of(mdp), policy, details, settings.elapsed())
 
 
 def scope_of(mdp: MDP) -> str:
