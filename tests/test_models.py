@@ -5,6 +5,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from scipy.sparse import csr_matrix
 
 import mdpkit as mk
@@ -303,3 +304,16 @@ def test_a_terminal_row_leaves_numbers_whole_and_needs_no_action():
     mdp = mk.MDP.from_frame(pd.DataFrame(rows, columns=["s", "a", "next", "p", "cost"]))
     assert repr(mdp.action_names[0]) == "5"
     assert mk.evaluate(mdp, {1: 5}, mk.Total()).value == pytest.approx(3)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_wide_lake_on_which_the_best_actions_can_dawdle_for_ever(seed):
+    """Value iteration from 0 stays below the chance of winning, and comes up to it."""
+    lake = generate_random_map(32, 0.9, seed)
+    mdp = mk.MDP.from_gymnasium(gymnasium.make("FrozenLake-v1", desc=lake, max_episode_steps=-1))
+    found, below = mk.solve(mdp, mk.Total()), mk.solve(mdp, mk.Horizon(20_000))
+    assert (below.lower_values <= found.upper_values).all()
+    assert found.values == pytest.approx(below.values, abs=2e-6)
+    assert mk.evaluate(mdp, found.policy, mk.Total()).values == pytest.approx(
+        found.values, abs=2e-6
+    )

@@ -1,20 +1,20 @@
-"""States of a shortest-path problem whose value the graph decides, however long their paths are.
+"""Plateaus in a shortest-path problem: states of one value, or nearly, joined by free rows.
 
-A row that ends with chance q at cost c has the *price* c / q. If the other rows cost nothing or
-more, a path costs at least the least price that it can reach. It costs just that if it can surely
-end at that price alone, by free rows. This is the commonest case of a gain for each state, and of a
-chance of 1, and there the nearly best actions can take too long for any other certificate.
+They are the rule for a chance of winning, and for a gain for each state. The nearly best actions
+can wander on one for so long that the usual certificate fails.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
+from scipy.sparse.csgraph import connected_components
 
 from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.mdp import MDP
 from mdpkit.core.threads import kernel
 from mdpkit.exact.graphs import Graph
+from mdpkit.exact.quotient import quotient
 
 BITS = 44  # of a price that are kept, so that rounding does not tell equal ones apart
 
@@ -25,7 +25,12 @@ class Shortcut(NamedTuple):
 
 
 def shortcut(mdp: MDP, terms: int) -> Shortcut | None:
-    """None if no state with a free row is decided."""
+    """The states whose value the graph decides. None if no such state takes a free row.
+
+    A row that ends with chance q at cost c has the *price* c / q. If the other rows cost nothing or
+    more, a path costs at least the least price that it can reach, and just that if free rows surely
+    lead to that price alone.
+    """
     costs, matrix, size = mdp.costs, mdp.transitions, mdp.n_states
     if costs[1:].all():
         return None
@@ -53,6 +58,26 @@ def shortcut(mdp: MDP, terms: int) -> Shortcut | None:
         MDP(moves[np.where(short, len(costs), kept)], paid, False, offsets, kept, mdp.start),
         doubt * float(np.abs(least[decided]).max()),
     )
+
+
+def levelled(mdp: MDP, h: Floats, step: float) -> tuple[MDP, Array]:
+    """A relaxation in which neighbours within `step` in h are one state; and each state's node."""
+    entries = mdp.transitions.tocoo()
+    ends = np.array([mdp.states[entries.row], entries.col])
+    flat = ends[:, (np.abs(h[ends[0]] - h[ends[1]]) <= step) & ends.all(axis=0)]
+    links = csr_array((np.ones(flat.shape[1]), tuple(flat)), (mdp.n_states,) * 2)
+    labels = connected_components(links, directed=False)[1]
+    labels = np.where(labels == labels[0], -1, labels)
+    mdp, nodes = _joined(mdp, labels, mdp.states > 0)
+    labels, inside = Graph(mdp).end_components((mdp.costs == 0) & (mdp.states > 0))
+    mdp, again = _joined(mdp, labels, ~inside & (mdp.states > 0))
+    return mdp, again[nodes]
+
+
+def _joined(mdp: MDP, labels: Array, kept: Array) -> tuple[MDP, Array]:
+    """With each labelled set merged, and no action to stop there."""
+    merged, nodes, _ = quotient(Graph(mdp), labels, np.flatnonzero(kept), mdp.costs, None, labels)
+    return merged.restricted((merged.actions >= 0) | (merged.states == 0), merged.costs), nodes
 
 
 @kernel()

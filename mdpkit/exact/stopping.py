@@ -6,6 +6,8 @@ optimum and h + b w above it, for a and b that just cover h's residuals.
 """
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +22,14 @@ from mdpkit.exact import methods
 from mdpkit.exact.certificate import NEAR_ZERO
 from mdpkit.exact.graphs import Graph
 from mdpkit.exact.matrix import MatrixOperator
-from mdpkit.exact.plateaus import shortcut
+from mdpkit.exact.plateaus import levelled, shortcut
 from mdpkit.exact.seidel import smooth, swept
 from mdpkit.exact.small import small_guess
 
 PATIENCE = 60  # backups that may pass with no headway
+# As shares of the largest value: a cost for each step that keeps a policy from dawdling; and, times
+# the tolerance, the difference up to which neighbours are on one plateau.
+HASTE, FLAT = 1e-12, 1e-3
 
 
 class Stopping(NamedTuple):
@@ -39,14 +44,40 @@ def solve_stopping(mdp: MDP, rank: Array, settings: Settings, terms: int = 0) ->
     """rank: an order of the states in which each can lead to an earlier one.
     terms: roundings that went into each of the model's numbers."""
     if (short := shortcut(mdp, terms)) is None:
-        return _solve(mdp, rank, settings, terms)
-    found = _solve(short.mdp, rank, settings, terms)
+        return _by_any_proof(mdp, rank, settings, terms)
+    found = _by_any_proof(short.mdp, rank, settings, terms)
     lower, upper = found.lower - short.error, found.upper + short.error
     lower[0] = upper[0] = 0.0
     return found._replace(lower=lower, upper=upper, rows=short.mdp.actions[found.rows])
 
 
-def _solve(mdp: MDP, rank: Array, settings: Settings, terms: int) -> Stopping:
+def _by_any_proof(mdp: MDP, rank: Array, settings: Settings, terms: int) -> Stopping:
+    """Where plateaus defeat the certificate, each side is proved on a problem without them."""
+    found, h = _solve(mdp, rank, settings, terms)
+    free, ending = mdp.costs[1:] == 0, mdp.transitions @ (np.arange(mdp.n_states) == 0) > 0
+    if h is None or not free.any() or (mdp.costs[~ending] < 0).any():
+        return found
+    tol, scale = settings.tol or FINITE_TOLERANCE, float(np.abs(h).max())
+    finer, hurried = replace(settings, tol=tol / 4), mdp.costs + HASTE * scale * (mdp.states > 0)
+    relaxed, nodes = levelled(mdp, h, FLAT * tol * scale)
+    lower = np.maximum(found.lower, _solve(relaxed, None, finer, terms)[0].lower[nodes])
+    with suppress(OutOfTime):
+        solver = _Solver(mdp, rank, settings)
+        rows = solver.settle(mdp.paying(hurried), h, 0.0, HASTE * scale / 8)[1]
+        chain = mdp.restricted(np.bincount(rows, minlength=len(hurried)) > 0, mdp.costs)
+        if (upper := _solve(chain, None, finer, terms)[0].upper).sum() < found.upper.sum():
+            found = found._replace(upper=upper, rows=rows)
+    narrow = (found.upper - lower <= allowed_widths(h, tol, mdp.costs)).all()
+    return found._replace(lower=lower, failure=None if narrow else found.failure)
+
+
+def _solve(
+    mdp: MDP, rank: Array | None, settings: Settings, terms: int
+) -> tuple[Stopping, Floats | None]:
+    """Also the last h, if it is the certificate that failed and not the budget."""
+    if rank is None:
+        everything = np.ones(len(mdp.actions), bool)
+        rank = Graph(mdp).attractor(everything, np.arange(mdp.n_states) == 0).rank
     tol, costs, size = settings.tol or FINITE_TOLERANCE, mdp.costs, mdp.n_states
     solver = _Solver(mdp, rank, settings)
     found = Stopping(np.full(size, -np.inf), np.full(size, np.inf), mdp.offsets[:-1], 0, None)
@@ -65,13 +96,13 @@ def _solve(mdp: MDP, rank: Array, settings: Settings, terms: int) -> Stopping:
                 if w is not None and (ends := _bracket(mdp, h, w, residuals, errors, rows, terms)):
                     found = Stopping(*ends, rows, solver.backups, None)
                     if (ends[1] - ends[0] <= allowed_widths(h, tol, costs)).all():
-                        return found
+                        return found, None
         failure = (
             failure if settled else f"the bracket stopped narrowing short of {tol:g}; raise tol"
         )
     except OutOfTime:
-        failure = "not converged in its budget; allow more seconds or iterations"
-    return found._replace(backups=solver.backups, failure=failure)
+        failure, h = "not converged in its budget; allow more seconds or iterations", None
+    return found._replace(backups=solver.backups, failure=failure), h
 
 
 def allowed_widths(values: Floats, tol: float, costs: Floats) -> Floats:
