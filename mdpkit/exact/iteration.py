@@ -47,7 +47,7 @@ class Run:
         found, history = self.certificate, self.history
         h, (low, high), lower, upper = found.h, found.offsets, found.lower, found.upper
         if more.pop("maximize", False):
-            h, low, high, lower, upper = 0.0 - h, -high, -low, -upper, -lower
+            h, low, high, lower, upper = 0.0 - h, -high, -low, 0.0 - upper, 0.0 - lower
             history = tuple(map(negated, history))
         solution = Solution(
             (lower + upper) / 2, lower, upper, policy, criterion, scope, h, (low, high), history,

@@ -26,6 +26,13 @@ from mdpkit.exact.iteration import finished
 from mdpkit.tabular import solving
 
 RARE, NEVER = (1e-6, 1e-9), 1e-12  # shares of the most visits to a state
+# HiGHS's primal simplex is the quickest here. Under a drift it can fail, as can presolve, which
+# chains the balance equations and so multiplies its errors.
+WAYS: tuple[dict[str, Any], ...] = (
+    {"simplex_strategy": 4, "presolve": "off"},
+    {},
+    {"presolve": "off"},
+)
 
 
 class Program(NamedTuple):
@@ -156,7 +163,11 @@ def _program(
     leaving = csr_array((np.ones(pairs), np.arange(pairs), mdp.offsets))
     flows, x = leaving - criterion.discount * mdp.transitions.T, cp.Variable(pairs, nonneg=True)
     passing = cp.Variable(pairs, nonneg=True)
-    if isinstance(criterion, Average):
+    averaging, everything = isinstance(criterion, Average), np.ones(pairs, bool)
+    if averaging and Graph(mdp).end_components(everything)[0].max() == 0:
+        # One balance follows from the rest. Without it, the chances that HiGHS drops do no harm.
+        rules = [(flows @ x)[1:] == 0, cp.sum(x) == 1]
+    elif averaging:
         # Rows that are taken only on the way carry the start to the classes that it can reach.
         rules = [flows @ x == 0, leaving @ x + flows @ passing == mdp.start]
     elif isinstance(criterion, Total):
@@ -168,14 +179,11 @@ def _program(
     limits = [(further / units[:, None]) @ x <= most / units] if len(most) else []
     problem = cp.Problem(cp.Minimize(mdp.costs / unit @ x), rules + limits)
     options = {f"{side}_feasibility_tolerance": 1e-10 for side in ("primal", "dual")}
-    # Presolve chains the balance equations, which under a drift multiplies its errors.
-    for presolve in ("on", "off"):
+    for way in WAYS:
         left = max((settings.seconds or 1e9) - settings.elapsed(), 0.01)
         try:
             with warnings.catch_warnings(action="ignore"):  # they say what the status does
-                problem.solve(
-                    solver=cp.HIGHS, time_limit=left, presolve=presolve, warm_start=False, **options
-                )
+                problem.solve(solver=cp.HIGHS, time_limit=left, warm_start=False, **options, **way)
         except (cp.SolverError, ValueError):
             status = "not solved"
         else:
@@ -195,4 +203,5 @@ def _program(
         )
     prices = np.maximum(limits[0].dual_value, 0) * unit / units if limits else np.zeros(0)
     on_the_way = np.zeros(pairs) if passing.value is None else np.maximum(passing.value, 0.0)
-    return Program(np.maximum(x.value, 0.0), -unit * rules[0].dual_value, prices, on_the_way)
+    values = np.pad(-unit * rules[0].dual_value, (mdp.n_states - rules[0].size, 0))
+    return Program(np.maximum(x.value, 0.0), values, prices, on_the_way)
