@@ -21,7 +21,12 @@ def test_python_examples(page, tmp_path, monkeypatch):
     for optional in {"torch", "stable_baselines3", "sb3_contrib"} & set(re.findall(r"\w+", code)):
         pytest.importorskip(optional)
     monkeypatch.chdir(tmp_path)
-    exec(compile(code, page, "exec"), {"__name__": "example"})
+    try:
+        exec(compile(code, page, "exec"), {"__name__": "example"})
+    except mk.ModelError as error:
+        if "needs PyTorch" in str(error):
+            pytest.importorskip("torch")
+        raise
 
 
 def test_the_example_network_file(tmp_path):
