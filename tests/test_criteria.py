@@ -371,17 +371,30 @@ def test_the_bias_of_two_classes_with_one_gain():
     assert mk.solve(mdp).bias == pytest.approx([-0.5, 0.5, 2, -2, 2.5], abs=1e-5)
 
 
+def two_speeds(size):
+    down = np.eye(size)[np.maximum(np.arange(size) - 1, 0)] - np.eye(size)
+    moves = [walk(size, 1) * 0.35 + 0.65 * np.eye(size) + speed * down for speed in (0.3, 0.4)]
+    return mk.MDP.from_arrays(moves, costs=np.arange(size)[:, None].repeat(2, 1))
+
+
 @pytest.mark.parametrize("size", [120, 500])
 def test_a_long_queue_by_the_linear_program_with_a_limit_on_its_effort(size):
     """Flow balance: with idle share i and slow share s, 0.35 = 0.3 s + 0.4 (1 - i - s)."""
-    down = np.eye(size)[np.maximum(np.arange(size) - 1, 0)] - np.eye(size)
-    moves = [walk(size, 1) * 0.35 + 0.65 * np.eye(size) + speed * down for speed in (0.3, 0.4)]
-    mdp = mk.MDP.from_arrays(moves, costs=np.arange(size)[:, None].repeat(2, 1))
+    mdp = two_speeds(size)
     assert mk.solve(mdp, method="lp").value == pytest.approx(7, rel=1e-5)
     found = mk.solve(mdp, limits=[(np.tile([0, 1], (size, 1)), 0.8)])
     # It is slow when empty, and at times with one job: i + s = 0.2, so i = 0.1.
     assert found.value == pytest.approx(0.9 * 8, rel=1e-5)
     assert found.spent[0] == pytest.approx(0.8, rel=1e-5)
+
+
+@pytest.mark.parametrize("size, most", [(400, 0.8), (500, 0.82), (500, 0.85), (500, 0.87)])
+def test_a_constrained_optimum_is_inside_its_bracket(size, most):
+    """The same queue. Flow balance gives the idle share, and a busy queue's mean length is 8."""
+    mdp = two_speeds(size)
+    found = mk.solve(mdp, limits=[(np.tile([0, 1], (size, 1)), most)])
+    assert found.lower <= 8 * (0.35 - 0.1 * most) / 0.3 <= found.upper
+    assert found.spent[0] <= most
 
 
 def test_blame_where_a_class_is_entered_at_its_rarest_state():

@@ -42,6 +42,12 @@ class Program(NamedTuple):
     passing: Floats  # [pairs]: under the average, the visits on the way
 
 
+class Limits(NamedTuple):
+    costs: Floats  # [limits, pairs]
+    most: Floats
+    slack: Floats  # by which a policy may pass them
+
+
 def checked_limits(mdp: MDP, limits: Any) -> tuple[Floats, Floats]:
     """Each limit's costs [limits, pairs], and its most."""
     rows, ends = [], []
@@ -71,16 +77,29 @@ def solve_program(
 ) -> Solution:
     refuse_horizon(criterion, "the linear program")
     settings, tol = replace(settings, method="auto", limits=None), settings.tol or FINITE_TOLERANCE
-    found = _program(mdp, criterion, settings, further, most)
     if not len(most):
+        found = _program(mdp, criterion, settings, further, most)
         solution = solving.solve(mdp, criterion, settings, found.values)
         return replace(
             solution, method="linear-program", occupation=mdp.table(found.occupation, 0.0)
         )
     fine = replace(settings, tol=tol / 100, progress=None)
+    slack = tol * np.maximum(np.abs(most), 1e-3 * np.abs(further).max(axis=1))
+    # Only a policy that provably keeps the limits bounds the optimum, so aim just inside them.
+    with suppress(ModelError, NotConverged):
+        found = _program(mdp, criterion, settings, further, most - slack / 30)
+        return _certified(mdp, criterion, found, Limits(further, most, 0 * slack), fine)
+    found = _program(mdp, criterion, settings, further, most)
+    return _certified(mdp, criterion, found, Limits(further, most, slack), fine)
+
+
+def _certified(
+    mdp: MDP, criterion: Criterion, found: Program, limits: Limits, fine: Settings
+) -> Solution:
+    """The first of a few readings of the program's policy that passes."""
     with _step("pricing the limits"):
-        priced = solving.solve(mdp.paying(mdp.costs + found.prices @ further), criterion, fine)
-    judge = partial(_judged, mdp, found, priced, further, most, fine)
+        priced = solving.solve(mdp.paying(mdp.costs + found.prices @ limits.costs), criterion, fine)
+    judge = partial(_judged, mdp, found, priced, limits, fine)
     # The program's rare rows are noise, which can make a trap. The priced optimum is safe there.
     rows = np.flatnonzero(mdp.actions == priced.policy[mdp.states])
     for rare in RARE:
@@ -113,10 +132,10 @@ def _mixed(mdp: MDP, visits: Floats, rare: float, rows: Array) -> Floats:
 
 
 def _judged(
-    mdp: MDP, found: Program, priced: Solution, further: Floats, most: Floats, fine: Settings,
-    weights: Floats,
-) -> Solution:  # fmt: skip
+    mdp: MDP, found: Program, priced: Solution, limits: Limits, fine: Settings, weights: Floats
+) -> Solution:
     """`fine` has a hundredth of the tolerance."""
+    further, most, slack = limits
     criterion, tol, sign = priced.criterion, 100 * (fine.tol or 0), -1 if mdp.maximize else 1
     with _step("evaluating the program's policy"):
         own = solving.evaluate(mdp, weights, mdp.table(weights, 0.0), criterion, fine)
@@ -127,12 +146,11 @@ def _judged(
         - paid
         - 4 * EPS * (len(most) + 2) * (abs(priced.lower) + found.prices @ np.abs(most))
     )
-    primal = max(sign * own.lower, sign * own.upper, float(dual))
+    excess = np.maximum([s.upper for s in spent] - most, 0.0)
+    over = excess > slack
+    owed = float(found.prices @ np.minimum(excess, slack))
+    primal = max(max(sign * own.lower, sign * own.upper) + owed, float(dual))
     lower, upper = sorted((sign * float(dual), sign * float(primal)))
-    over = [
-        s.upper - end > tol * max(abs(end), 1e-3 * np.abs(c).max())
-        for s, end, c in zip(spent, most, further, strict=True)
-    ]
     failure = None
     if any(over) or upper - lower > tol * max(abs(primal), 1e-3 * np.abs(mdp.costs).max()):
         failure = (
