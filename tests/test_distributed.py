@@ -1,42 +1,21 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from launching import LOOPBACK, MPIEXEC, launch
 
 import mdpkit as mk
 
-SEARCH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-MPIEXEC = shutil.which("mpiexec", path=SEARCH)
-# MPICH's launcher, with every socket on loopback.
-LAUNCH = [
-    MPIEXEC,
-    "-launcher",
-    "fork",
-    "-hosts",
-    "127.0.0.1",
-    "-iface",
-    "lo",
-    "-n",
-    "2",
-    sys.executable,
-]
-LOOPBACK = {
-    "UCX_TLS": "self,sm",
-    "UCX_NET_DEVICES": "lo",
-    "FI_PROVIDER": "sockets",
-    "FI_SOCKETS_IFACE": "lo",
-}
 needs_petsc = pytest.mark.skipif(not (MPIEXEC and find_spec("petsc4py")), reason="no PETSc")
 
 
 def two_ranks(*arguments, folder=None):
     environment = os.environ | LOOPBACK | {"NUMBA_NUM_THREADS": "1"}
-    line = [*LAUNCH, *map(str, arguments)]
+    line = [*launch(2), *map(str, arguments)]
     return subprocess.run(
         line, capture_output=True, text=True, env=environment, cwd=folder, timeout=200
     )

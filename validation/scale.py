@@ -12,14 +12,11 @@ from common import Table, run, timed
 
 import mdpkit as mk
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from launching import LOOPBACK, launch
+
 CAP = 125  # 2,000,376 states
 ONE_THREAD = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-LOOPBACK = {
-    "UCX_TLS": "self,sm",
-    "UCX_NET_DEVICES": "lo",
-    "FI_PROVIDER": "sockets",
-    "FI_SOCKETS_IFACE": "lo",
-}
 
 
 def one_rank():
@@ -63,16 +60,7 @@ def ranks():
     )
     with Table("scale-ranks", *header) as table:
         for count in (1, 2):
-            launch = [
-                Path(sys.executable).with_name("mpiexec"),
-                "-launcher",
-                "fork",
-                "-hosts",
-                "127.0.0.1",
-                "-iface",
-                "lo",
-            ]
-            line = [*launch, "-n", str(count), sys.executable, __file__, "--rank"]
+            line = [*launch(count), __file__, "--rank"]
             output = subprocess.check_output(line, env=os.environ | ONE_THREAD | LOOPBACK)
             lower, upper, seconds, states, steps, idle, peak, ghosts = json.loads(output)
             own = (

@@ -13,6 +13,7 @@ from mdpkit.core.results import Details, Progress, Solution, bracket_text
 from mdpkit.core.settings import FINITE_TOLERANCE, OutOfTime, Settings
 from mdpkit.exact import methods
 from mdpkit.exact.certificate import Certificate, Start
+from mdpkit.exact.longrun import classes
 from mdpkit.exact.operator import Backup, Operator
 
 if TYPE_CHECKING:
@@ -155,11 +156,7 @@ def _gains_differ(operator: Operator, backup: Backup, tol: float) -> str | None:
 
 def _worst_class(moves: "csr_array", rho: Floats) -> float:
     """The greatest, over the graph's closed classes, of the least residual in the class."""
-    from scipy.sparse.csgraph import connected_components
-
-    count, labels = connected_components(moves > 0, connection="strong")
-    sources, targets = (labels[end] for end in moves.nonzero())
-    least = np.full(count, np.inf)
+    labels, closed = classes(moves > 0)
+    least = np.full(len(closed), np.inf)
     np.minimum.at(least, labels, rho)
-    least[sources[sources != targets]] = -np.inf
-    return float(least.max())
+    return float(least[closed].max())

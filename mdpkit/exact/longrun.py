@@ -27,8 +27,9 @@ class LongRun:
     def __init__(self, rates: csr_array) -> None:
         self.labels, closed = classes(rates)
         self.recurrent, self.anchor = closed[self.labels], np.zeros(len(self.labels), bool)
-        pace = np.where(rates.sum(axis=1) > 0, rates.sum(axis=1), 1.0)
-        leaving, popularity = diags_array(rates.sum(axis=1)) - rates, np.zeros(len(pace))
+        totals = rates.sum(axis=1)
+        pace = np.where(totals > 0, totals, 1.0)
+        leaving, popularity = diags_array(totals) - rates, np.zeros(len(pace))
         if (inner := np.flatnonzero(self.recurrent)).size > closed.sum():
             # An anchor that is seldom met would make the factors ill-conditioned.
             fading = csr_array(leaving + diags_array(pace / MOST_JUMPS))[inner][:, inner]

@@ -14,7 +14,7 @@ from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.mdp import MDP
 from mdpkit.core.threads import kernel
 from mdpkit.exact.graphs import Graph
-from mdpkit.exact.quotient import quotient
+from mdpkit.exact.quotient import joined
 
 BITS = 44  # of a price that are kept, so that rounding does not tell equal ones apart
 
@@ -68,16 +68,10 @@ def levelled(mdp: MDP, h: Floats, step: float) -> tuple[MDP, Array]:
     links = csr_array((np.ones(flat.shape[1]), tuple(flat)), (mdp.n_states,) * 2)
     labels = connected_components(links, directed=False)[1]
     labels = np.where(labels == labels[0], -1, labels)
-    mdp, nodes = _joined(mdp, labels, mdp.states > 0)
+    mdp, nodes = joined(mdp, labels, mdp.states > 0)
     labels, inside = Graph(mdp).end_components((mdp.costs == 0) & (mdp.states > 0))
-    mdp, again = _joined(mdp, labels, ~inside & (mdp.states > 0))
+    mdp, again = joined(mdp, labels, ~inside & (mdp.states > 0))
     return mdp, again[nodes]
-
-
-def _joined(mdp: MDP, labels: Array, kept: Array) -> tuple[MDP, Array]:
-    """With each labelled set merged, and no action to stop there."""
-    merged, nodes, _ = quotient(Graph(mdp), labels, np.flatnonzero(kept), mdp.costs, None, labels)
-    return merged.restricted((merged.actions >= 0) | (merged.states == 0), merged.costs), nodes
 
 
 @kernel()

@@ -43,3 +43,9 @@ def quotient(
     ranks[nodes], ranks[0] = rank + 1, 0
     offsets = np.append(0, np.bincount(sources).cumsum())
     return MDP(moves, amounts, False, offsets, actions, np.eye(1, size)[0]), nodes, ranks
+
+
+def joined(mdp: MDP, labels: Array, kept: Array) -> tuple[MDP, Array]:
+    """With each labelled set merged, and no action to stop there."""
+    merged, nodes, _ = quotient(Graph(mdp), labels, np.flatnonzero(kept), mdp.costs, None, labels)
+    return merged.restricted((merged.actions >= 0) | (merged.states == 0), merged.costs), nodes

@@ -25,7 +25,7 @@ from mdpkit.exact.certificate import Certificate, Start
 from mdpkit.exact.graphs import Graph
 from mdpkit.exact.iteration import finished, iterate
 from mdpkit.exact.matrix import MatrixOperator
-from mdpkit.exact.quotient import quotient
+from mdpkit.exact.quotient import joined, quotient
 from mdpkit.exact.small import small_guess
 from mdpkit.exact.stopping import solve_stopping
 
@@ -222,9 +222,7 @@ def _sinking(graph: Graph, labels: Array, free: Array, settings: Settings) -> tu
 def _costly_but_for(part: MDP, free: Array, settings: Settings) -> bool:
     """Whether, with its free loops merged, every way of staying in this component has a positive
     gain."""
-    graph = Graph(part)
-    labels, rank = graph.end_components(free)[0], np.zeros(part.n_states, np.int64)
-    merged = Graph(quotient(graph, labels, np.flatnonzero(~free), part.costs, None, rank)[0])
+    merged = Graph(joined(part, Graph(part).end_components(free)[0], ~free)[0])
     parts, inside = merged.end_components(merged.mdp.actions >= 0)
     every = np.ones(parts.max() + 1, bool)
     return all(found.lower > 0 for *_, found, _ in _gains(merged, parts, inside, every, settings))

@@ -21,6 +21,7 @@ from mdpkit.core.threads import kernel, run_blocks, split
 from mdpkit.exact import methods
 from mdpkit.exact.certificate import NEAR_ZERO
 from mdpkit.exact.graphs import Graph
+from mdpkit.exact.iteration import STUCK
 from mdpkit.exact.matrix import MatrixOperator
 from mdpkit.exact.plateaus import levelled, shortcut
 from mdpkit.exact.seidel import smooth, swept
@@ -54,8 +55,10 @@ def solve_stopping(mdp: MDP, rank: Array, settings: Settings, terms: int = 0) ->
 def _by_any_proof(mdp: MDP, rank: Array, settings: Settings, terms: int) -> Stopping:
     """Where plateaus defeat the certificate, each side is proved on a problem without them."""
     found, h = _solve(mdp, rank, settings, terms)
-    free, ending = mdp.costs[1:] == 0, mdp.transitions @ (np.arange(mdp.n_states) == 0) > 0
-    if h is None or not free.any() or (mdp.costs[~ending] < 0).any():
+    if h is None or mdp.costs[1:].all():
+        return found
+    ending = mdp.transitions @ (np.arange(mdp.n_states) == 0) > 0
+    if (mdp.costs[~ending] < 0).any():  # merging could close a loop that gains
         return found
     tol, scale = settings.tol or FINITE_TOLERANCE, float(np.abs(h).max())
     finer, hurried = replace(settings, tol=tol / 4), mdp.costs + HASTE * scale * (mdp.states > 0)
@@ -97,9 +100,7 @@ def _solve(
                     found = Stopping(*ends, rows, solver.backups, None)
                     if (ends[1] - ends[0] <= allowed_widths(h, tol, costs)).all():
                         return found, None
-        failure = (
-            failure if settled else f"the bracket stopped narrowing short of {tol:g}; raise tol"
-        )
+        failure = failure if settled else f"{STUCK} short of {tol:g}; raise tol"
     except OutOfTime:
         failure, h = "not converged in its budget; allow more seconds or iterations", None
     return found._replace(backups=solver.backups, failure=failure), h

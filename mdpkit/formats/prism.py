@@ -76,7 +76,7 @@ def _entries(path: Path, width: int | None) -> tuple[list[int], Array, Floats, l
     keys, amounts, verbs = [], [], []
     with _rows(path) as lines:
         if (header := next(lines, None)) is None:
-            raise ModelError(f"{path.suffix}: the file is empty. Export the model again.")
+            raise ValueError("the file is empty; export the model again")
         counts = list(map(int, header.split()))
         if len(counts) not in (2, 3):
             raise ValueError("the header has 2 counts, or for an MDP 3")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats, Rng
-from mdpkit.core.criteria import Average, Criterion, refuse_ending, refuse_total
+from mdpkit.core.criteria import Average, Criterion, refuse_horizon, refuse_total
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.core.numbers import floats, whole_number
 from mdpkit.coupled.problem import WeaklyCoupled
@@ -72,7 +72,7 @@ def train(
             raise ModelError(
                 "algorithm: ppo takes a network or an MDP. Use 'wcql', 'wcdqn' or to_mdp()."
             )
-        refuse_ending(criterion, "ppo")
+        refuse_horizon(criterion, "ppo")
         if isinstance(model, Network):
             model.refuse_overload(criterion)
     elif isinstance(model, Network):

@@ -73,8 +73,10 @@ def _over_periods(mdp: MDP, policy: "TablePolicy | periods.Staged", criterion: H
     operator, values = MatrixOperator(mdp, criterion), [periods.terminal_costs(mdp, criterion)]
     best: list[Array] = []
     for _ in range(criterion.periods):
-        h, rows, _ = operator.step(values[0].copy())
-        values, best = [h, *values], [rows, *best]
+        h, rows, _ = operator.step(values[-1].copy())
+        values.append(h)
+        best.append(rows)
+    values, best = values[::-1], best[::-1]
     mass, (by_state, weights, most) = mdp.start, np.zeros((3, mdp.n_states))
     when = np.zeros(mdp.n_states, int)
     for t in range(criterion.periods):

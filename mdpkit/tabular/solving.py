@@ -61,8 +61,8 @@ def _iterated(
     mdp: MDP, operator: Operator, criterion: Criterion, settings: Settings, policy: Any,
     guess: Floats | None, weights: Floats | None = None,
 ) -> Solution:  # fmt: skip
-    start = mdp.support
-    run = iterate(operator, rewarding(settings) if mdp.maximize else settings, Start(*start), guess)
+    start = Start(*mdp.support)
+    run = iterate(operator, rewarding(settings) if mdp.maximize else settings, start, guess)
     if run.failure and run.failure.startswith(STUCK):
         solved, terms = (mdp, 0) if weights is None else mdp.mixed(weights)
         ended = _by_graph(Graph(solved), criterion.discount, settings, terms)
