@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.formats.labelled_model import LabelledModel, Objective
+from mdpkit.formats.labelled_model import ActionLabels, LabelledModel, Objective
 
 
 def from_choices(
@@ -14,7 +14,7 @@ def from_choices(
     state_rewards: dict[str, Floats],
     choice_rewards: dict[str, Floats],
     labels: dict[str, list[int]],
-    action_labels: list[str],
+    action_labels: ActionLabels,
     continuous: bool,
     objective: Objective | None = None,
 ) -> LabelledModel:
@@ -31,7 +31,9 @@ def from_choices(
         order = np.argsort(owners, kind="stable")
         owners = owners[order]
         moves = vstack([moves, loops], "csr")[order]
-        action_labels = np.array(action_labels + [""] * count, object)[order].tolist()
+        names, numbers = action_labels
+        places = np.append(numbers, np.full(count, len(names)))
+        action_labels = ActionLabels.of([*names, ""]).picked(places[order])
         choice_rewards = {
             name: np.append(each, np.zeros(count))[order] for name, each in choice_rewards.items()
         }

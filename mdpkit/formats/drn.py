@@ -23,7 +23,7 @@ from mdpkit.core.mdp import SparseMDP
 from mdpkit.formats.checker_numbers import amount, weight
 from mdpkit.formats.choices import from_choices
 from mdpkit.formats.drn_lines import OTHER, STATE, SUCCESSOR, sorted_lines
-from mdpkit.formats.labelled_model import UNIFORM, LabelledModel, Objective
+from mdpkit.formats.labelled_model import UNIFORM, ActionLabels, LabelledModel, Objective
 from mdpkit.formats.saved_criteria import criterion_as_json, criterion_from_json
 from mdpkit.formats.text_lines import CHECKED_LINES, Text
 from mdpkit.formats.unread import refuse_unread_kind
@@ -150,8 +150,8 @@ class _DrnBody:
         self.labels = self._labels()
         self.owners = np.cumsum(lines.kinds == STATE)[actions] - 1
         self._action_rests = lines.rests[actions]
-        names = np.array([rest.words[0] if rest.words else "" for rest in self._rests], object)
-        self.action_labels = names[self._action_rests].tolist()
+        names = [rest.words[0] if rest.words else "" for rest in self._rests]
+        self.action_labels = ActionLabels.of(names).picked(self._action_rests)
         self.first_entries = actions - np.arange(len(actions)) - (self.owners + 1)
         self.targets = lines.numbers[successors]
         self.weights = amounts[lines.rests[successors]]  # probabilities, or rates

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
@@ -36,6 +37,21 @@ class Objective:
         return replace(self, criterion=criterion, **given)
 
 
+class ActionLabels(NamedTuple):
+    """Each row's label, as a place in a list, since a model repeats a few labels very often."""
+
+    names: list[str]  # distinct; "" stands for no label
+    numbers: Array  # [pairs]
+
+    @classmethod
+    def of(cls, labels: Sequence[str]) -> "ActionLabels":
+        places = {name: place for place, name in enumerate(dict.fromkeys(labels))}
+        return cls(list(places), np.array([places[label] for label in labels], np.int64))
+
+    def picked(self, rows: Array) -> "ActionLabels":
+        return ActionLabels(self.names, self.numbers[rows])
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LabelledModel:
     """It has labels and any number of reward structures. Rows are sorted by state."""
@@ -44,7 +60,7 @@ class LabelledModel:
     moves: csr_array  # probabilities, or in continuous time rates
     rewards: dict[str, Floats]  # [pairs]
     labels: dict[str, list[int]]
-    action_labels: list[str]  # [pairs]
+    action_labels: ActionLabels
     continuous: bool
     state_names: Sequence[object] | None = None
     objective: Objective | None = None  # only a file that mdpkit wrote has one
@@ -156,7 +172,7 @@ class LabelledModel:
             self,
             owners=np.append(self.owners, end),
             moves=_redirected(moves, np.append(in_goal, True), np.full(pairs + 1, end)),
-            action_labels=[*self.action_labels, self.action_labels[0]],
+            action_labels=self.action_labels.picked(np.append(np.arange(pairs), 0)),
             state_names=[*(self.state_names or range(end)), END],
         )
         return extended._built(np.append(in_goal, 0.0), maximize, starts)
@@ -183,25 +199,43 @@ class LabelledModel:
 
     def _built(self, payoffs: Floats, maximize: bool, starts: list[int]) -> MDP:
         build = MDP.from_rates if self.continuous else MDP.from_pairs
+        actions, action_names = self._actions()
         return build(
             self.owners,
-            self._actions(),
+            actions,
             self.moves,
             costs=None if maximize else payoffs,
             rewards=payoffs if maximize else None,
             start=np.bincount(starts, minlength=self.size) / len(starts),
             state_names=self.state_names,
+            action_names=action_names,
         )
 
-    def _actions(self) -> Array | list[str]:
-        """By label. Where one is missing, or recurs in a state, all go by their places."""
-        names, numbers = np.unique(self.action_labels, return_inverse=True)
-        distinct = len(np.unique(self.owners * len(names) + numbers)) == len(numbers)
-        if not (distinct and all(names)):
-            return np.arange(len(numbers)) - np.searchsorted(self.owners, self.owners)
-        if all(name.isascii() and name.isdigit() and len(name) < 7 for name in names):
-            return names.astype(int)[numbers]
-        return self.action_labels
+    def _actions(self) -> tuple[Array, list[str] | None]:
+        """Each row's number, and the names in their order of use, unless the labels are numbers.
+
+        Where a label is missing, or recurs in a state, all go by their places.
+        """
+        names, numbers = self.action_labels
+        rows = np.arange(len(numbers))
+        first_rows = np.full(len(names), len(rows))
+        np.minimum.at(first_rows, numbers, rows)
+        used = np.argsort(first_rows)[: np.count_nonzero(first_rows < len(rows))]
+        used_names = [names[number] for number in used.tolist()]
+        if not all(used_names) or _has_repeats(self.owners * len(names) + numbers):
+            counts = np.bincount(self.owners)
+            return rows - (counts.cumsum() - counts)[self.owners], None
+        are_numbers = all(
+            name.isascii() and name.isdigit() and len(name) < 7 for name in used_names
+        )
+        actions = np.zeros(len(names), np.int64)
+        actions[used] = list(map(int, used_names)) if are_numbers else range(len(used))
+        return actions[numbers], None if are_numbers else used_names
+
+
+def _has_repeats(keys: Array) -> bool:
+    """They are nearly sorted already, so this is far quicker than the hash table of `np.unique`."""
+    return not np.diff(np.sort(keys, kind="stable")).all()
 
 
 def _redirected(moves: csr_array, rows: Array, targets: Array) -> csr_array:

@@ -9,7 +9,7 @@ from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError
 from mdpkit.core.mean_payoffs import row_means
 from mdpkit.core.numbers import ROW_TOLERANCE
-from mdpkit.formats.labelled_model import LabelledModel
+from mdpkit.formats.labelled_model import ActionLabels, LabelledModel
 from mdpkit.formats.prism_folder import STATE_REWARDS, TRANSITION_REWARDS, Part, parts_of
 from mdpkit.formats.prism_text import (
     INDEX_LIMIT,
@@ -50,7 +50,7 @@ def read_prism(path: Path) -> LabelledModel:
         moves=rows.moves,
         rewards=rewards,
         labels=labels,
-        action_labels=rows.actions,
+        action_labels=ActionLabels.of(rows.actions),
         continuous=rows.continuous,
         state_names=names,
     )

@@ -15,7 +15,7 @@ from mdpkit.core.errors import ModelError
 from mdpkit.core.mean_payoffs import row_means
 from mdpkit.core.numbers import ROW_TOLERANCE
 from mdpkit.formats.choices import from_choices
-from mdpkit.formats.labelled_model import LabelledModel
+from mdpkit.formats.labelled_model import ActionLabels, LabelledModel
 
 AGAIN = "Export it again."
 
@@ -41,7 +41,7 @@ def read_umb(path: Path) -> LabelledModel:
         state_rewards=state_rewards,
         choice_rewards={name: each[kept] for name, each in choice_rewards.items()},
         labels=_labels(umb),
-        action_labels=_action_labels(umb)[kept].tolist(),
+        action_labels=_action_labels(umb).picked(kept),
         continuous=continuous,
     )
 
@@ -110,13 +110,13 @@ def _labels(umb: Any) -> dict[str, list[int]]:
     }
 
 
-def _action_labels(umb: Any) -> Array:
+def _action_labels(umb: Any) -> ActionLabels:
     choices = umb.index.transition_system.num_choices
     names = umb.choice_action_to_string
     if not names:
-        return np.full(choices, "")
+        return ActionLabels([""], np.zeros(choices, np.int64))
     actions = _indices(umb.choice_to_choice_action, choices, len(names), "actions")
-    return np.array(names, object)[actions]
+    return ActionLabels.of(names).picked(actions)
 
 
 def _offsets(values: list[int] | None, owners: int, total: int, owner: str) -> Array:
