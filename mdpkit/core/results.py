@@ -63,6 +63,10 @@ class Details:
     def range_ends(self) -> RangeEnds | None:
         return None
 
+    def policy_rows(self) -> Array | None:
+        """Each state's row of `model()`, where a stationary policy was found on that matrix."""
+        return None
+
     def number(self, state: object) -> int:
         """A state's number, from its name."""
         return self.model().number(state)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.criteria import Average, Total
+from mdpkit.core.criteria import Average, Horizon
 from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import SparseMDP
 from mdpkit.core.results import Details, Solution, StateNames
@@ -17,6 +17,7 @@ from mdpkit.exact.graph.end_components import Graph
 from mdpkit.exact.linear.multichain import Multichain
 from mdpkit.exact.shortest_path.missed_goal import in_costs
 from mdpkit.exact.shortest_path.reduction import total_costs
+from mdpkit.tabular.solve.row_excesses import relative_q_values
 
 # The bracket on a gain says less about the relative values, so this many widths are allowed there.
 BIAS_DOUBT = 10
@@ -55,18 +56,41 @@ class MatrixDetails(Details):
     def tight(self, solution: Solution, period: int) -> Array:
         """Which rows the bracket cannot tell from their state's best."""
         mdp = self.mdp
-        q_values = self.q_rows(solution, period)
-        q_costs = -q_values if mdp.maximize else q_values
-        best = np.fmin.reduceat(q_costs, mdp.offsets[:-1])[mdp.states]
-        finite = np.isfinite(solution.values)
-        widths = np.zeros(mdp.n_states)
-        widths[finite] = solution.upper_values[finite] - solution.lower_values[finite]
-        doubt = mdp.transitions @ widths + widths[mdp.states]
-        if isinstance(solution.criterion, Average):
-            doubt *= BIAS_DOUBT
-        sizes = mdp.transitions @ np.abs(self.following(solution, period)) + np.abs(mdp.payoffs)
-        rounding = Q_ROUNDING * np.where(np.isfinite(sizes), sizes, 0.0)
-        return np.asarray(q_costs <= best + doubt + rounding)
+        q_costs, errors = self._relative_q_costs(solution, period)
+        least = np.fmin.reduceat(q_costs - errors, mdp.offsets[:-1])
+        most = np.fmin.reduceat(q_costs + errors, mdp.offsets[:-1])
+        best = np.fmax(least, np.fmin(most, self._balance(solution)))
+        return np.asarray(q_costs - errors <= best[mdp.states])
+
+    def compares_gains(self, solution: Solution) -> bool:
+        """Whether the gain differs by state, so that an action is worth the gain it leads to."""
+        return False
+
+    def _relative_q_costs(self, solution: Solution, period: int) -> tuple[Floats, Floats]:
+        mdp = self.mdp
+        discount = solution.criterion.discount
+        later = (-discount if mdp.maximize else discount) * self.following(solution, period)
+        doubts = discount * _doubts(solution)
+        if self.compares_gains(solution):
+            return relative_q_values(mdp, np.zeros(len(mdp.actions)), later, doubts, Q_ROUNDING)
+        if not isinstance(solution.criterion, Average):
+            return relative_q_values(mdp, mdp.costs, later, doubts, Q_ROUNDING)
+        # One gain's bracket bounds each row's residual, and not the relative values themselves.
+        q_costs, errors = relative_q_values(mdp, mdp.costs, later, 0 * doubts, Q_ROUNDING)
+        return q_costs, errors + 2 * BIAS_DOUBT * doubts[mdp.states]
+
+    def _balance(self, solution: Solution) -> Floats:
+        """The most that each state's best relative Q-cost can be, by Bellman's equation.
+
+        It tells a slow row from a fast one, whose own error would hide the difference.
+        """
+        criterion = solution.criterion
+        if isinstance(criterion, Horizon):
+            return np.full(self.mdp.n_states, np.inf)
+        costs = -solution.lower_values if self.mdp.maximize else solution.upper_values
+        one_gain = isinstance(criterion, Average) and not self.compares_gains(solution)
+        share = 1.0 if one_gain else 1 - criterion.discount
+        return np.multiply(share, costs, np.full(len(costs), np.inf), where=np.isfinite(costs))
 
 
 @dataclass
@@ -77,6 +101,9 @@ class StationaryDetails(MatrixDetails):
     rows: Array
     costs: Floats | None = None  # of the chain, where each state has a bracket of its own
     resting: Array | None = None  # the rows by which an optimal policy can stay for ever
+
+    def policy_rows(self) -> Array | None:
+        return self.rows if self.taken is None else None
 
     def stationary(self) -> Floats:
         return stationary(self.operator, self.operator.chain(self.rows), self.mdp.start.copy())
@@ -91,9 +118,11 @@ class StationaryDetails(MatrixDetails):
     def following(self, solution: Solution, period: int) -> Floats:
         return super().following(solution, period) if self.costs is None else solution.values
 
+    def compares_gains(self, solution: Solution) -> bool:
+        return self.costs is not None and isinstance(solution.criterion, Average)
+
     def q_rows(self, solution: Solution, period: int) -> Floats:
-        """Where the gain differs by state, an action is worth the gain that it leads to."""
-        if self.costs is None or isinstance(solution.criterion, Total):
+        if not self.compares_gains(solution):
             return super().q_rows(solution, period)
         return np.asarray(self.mdp.transitions @ solution.values)
 
@@ -137,6 +166,14 @@ class StationaryDetails(MatrixDetails):
         usable = self.mdp.states != self.mdp.states[row]
         usable[row] = True
         return np.asarray(usable)
+
+
+def _doubts(solution: Solution) -> Floats:
+    """How far each finite value can be from the truth."""
+    finite = np.isfinite(solution.values)
+    doubts = np.zeros(len(finite))
+    doubts[finite] = (solution.upper_values[finite] - solution.lower_values[finite]) / 2
+    return doubts
 
 
 def _expected(mdp: SparseMDP, values: Floats) -> Floats:
