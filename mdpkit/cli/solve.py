@@ -19,6 +19,7 @@ from mdpkit.cli.output import (
     say_json,
     say_table,
 )
+from mdpkit.core.criteria import Total
 from mdpkit.core.errors import Interrupted, ModelError, NotConverged, TooLarge
 from mdpkit.core.mdp import SparseMDP
 from mdpkit.core.results import RangeEnds, Solution, bracket_text
@@ -27,6 +28,7 @@ from mdpkit.core.spending import spending
 from mdpkit.plots.decision_maps import OnLattice
 from mdpkit.primitives.measures import Limitable, MeasureKey
 from mdpkit.process.process import Process
+from mdpkit.tabular.mdp import MDP
 
 if TYPE_CHECKING:
     from mdpkit.formats.files import LoadedModel
@@ -106,7 +108,7 @@ def solve(
         answer = _as_json(solution, ends) | {"converged": not failure, "model": name}
         say_json(answer | ({"limits": spent, "evidence": solution.evidence} if limits else {}))
     else:
-        rows = _as_rows(solution, shared.payoff(loaded), converged=not failure)
+        rows = _as_rows(solution, _objective(loaded, solution), converged=not failure)
         say_table(rows + [_limit_row(**each) for each in spent] + range_end_rows(ends))
     if failure:
         _write_unfinished(loaded, solution, outputs)
@@ -201,13 +203,20 @@ def _as_json(solution: Solution, ends: RangeEnds | None) -> dict[str, object]:
     return answer | {"criterion": str(solution.criterion)}
 
 
-def _as_rows(solution: Solution, payoff: str, converged: bool) -> list[tuple[str, str]]:
+def _objective(model: "LoadedModel", solution: Solution) -> str:
+    is_total = isinstance(solution.criterion, Total)
+    if is_total and isinstance(model, MDP) and model.is_goal_probability():
+        return f"{'greatest' if model.maximize else 'least'} probability of the goal"
+    return f"optimal {solution.criterion} {shared.payoff(model)}"
+
+
+def _as_rows(solution: Solution, objective: str, converged: bool) -> list[tuple[str, str]]:
     value = f"{solution.value:.9g}" if converged else "not found to the tolerance"
     if solution.evidence == "capped":
         value += ", settled under a cap; no upper bound is proved"
     backups = "1 backup" if solution.iterations == 1 else f"{solution.iterations} backups"
     return [
-        (f"optimal {solution.criterion} {payoff}", value),
+        (objective, value),
         ("proved bracket", bracket_text(solution.lower, solution.upper)),
         ("on", solution.scope),
         ("found by", f"{solution.method}, {backups}, {solution.seconds:.2f} s"),

@@ -4,17 +4,18 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from mdpkit.core.bound import Bound, BoundSettings
-from mdpkit.core.criteria import Criterion, refuse_ending
+from mdpkit.core.criteria import Criterion, Total, refuse_ending
 from mdpkit.core.errors import ModelError
 from mdpkit.core.keywords import spell_checked
-from mdpkit.core.mdp import SparseMDP
+from mdpkit.core.mdp import END, SparseMDP, hashable
 from mdpkit.primitives.presentation import Description
 from mdpkit.storage.packed import Packed
 from mdpkit.tabular.builders import from_arrays, from_function, from_pairs, from_rates
-from mdpkit.tabular.builders.from_pairs import Matrix
+from mdpkit.tabular.builders.from_pairs import Matrix, payoff_word
 from mdpkit.tabular.builders.naming import Labels
 from mdpkit.tabular.builders.packed_mdp import pack_mdp
 from mdpkit.tabular.policies.mdp_policy import mdp_policy
@@ -208,11 +209,22 @@ class MDP(SparseMDP):
         refuse_ending(criterion, "the approximate LP")
         return bound_mdp(self, criterion, settings)
 
+    def is_goal_probability(self) -> bool:
+        """Whether the total is a probability, since a path can only pay 1 as it moves to `END`."""
+        end = self.n_states - 1
+        paying = self.payoffs != 0
+        if not (hashable(self.names()[end]) == END and (self.payoffs[paying] == 1).all()):
+            return False
+        at_end = self.states == end
+        going_on = self.transitions @ (np.arange(self.n_states) != end) > 0
+        return bool(paying.any() and not (paying[at_end].any() or going_on[paying | at_end].any()))
+
     def description(self) -> Description:
+        is_probability = isinstance(self.criterion, Total) and self.is_goal_probability()
         facts: dict[str, object] = {
             "name": self.name,
             "criterion": str(self.criterion),
-            "payoff": "reward" if self.maximize else "cost",
+            "payoff": "probability" if is_probability else payoff_word(self.maximize),
             "states": self.n_states,
             "pairs": len(self.actions),
             "transitions": self.transitions.nnz,

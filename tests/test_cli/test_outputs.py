@@ -100,3 +100,13 @@ def test_a_stopped_training_with_no_checkpoint_still_saves_its_policy(run, monke
     status, _, err = run("train forest --out p")
     assert status == 3 and "the disk is full" in err and Path("p").read_text() == "finished"
     assert len(mk.load_policy("forest", "p.unfinished")) == 3
+
+
+def test_the_probability_of_a_goal_is_called_so(run):
+    lines = ["@type: DTMC", "@reward_models", "steps", "@model"]
+    lines += ["state 0 [1] init", "action 0", "1 : 0.25", "2 : 0.75"]
+    lines += ["state 1 [0] won over", "action 0", "1 : 1", "state 2 [0] over", "action 0", "2 : 1"]
+    Path("toss.drn").write_text("\n".join(lines))
+    assert "probability of the goal  0.25" in run("solve toss.drn:goal=won,reward=none")[1]
+    assert "probability" in run("show toss.drn:goal=won,reward=none")[1]
+    assert "optimal total reward  1" in run("solve toss.drn:goal=over")[1]
