@@ -21,6 +21,7 @@ class Estimate(Bracket):
     events: int = 0  # simulated, over all paths
     steps: int = 0  # simulated, on each path
     paths: Floats | None = None  # each path's mean, for paired comparisons
+    relative_values: Floats | None = None  # of an exact value on a matrix; the blame starts there
 
     @classmethod
     def around(cls, mean: float, half_width: float, basis: str) -> "Estimate":

@@ -154,12 +154,14 @@ class _Ladder:
 
 
 def _proved(solution: Solution, basis: str) -> Estimate:
+    on_matrix = solution.converged and solution.details.taken is not None
     return Estimate(
         value=solution.value if solution.is_bounded else math.nan,
         lower=solution.lower,
         upper=solution.upper,
         evidence="proved",
         basis=basis,
+        relative_values=solution.relative_values if on_matrix else None,
     )
 
 

@@ -1,6 +1,5 @@
 """Where a policy loses. Each state is blamed for its visits times the excess of its action."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from mdpkit.core.bracket import Bracket
@@ -20,7 +19,7 @@ from mdpkit.primitives.policy import BasePolicy
 from mdpkit.tabular.policies.table_policy import TablePolicy
 from mdpkit.tabular.solve.horizon_blame import horizon_losses
 from mdpkit.tabular.solve.matrix_problem import MatrixProblem
-from mdpkit.tabular.solve.table_blame import SHARP, stationary_losses
+from mdpkit.tabular.solve.table_blame import SHARP, relative_costs, stationary_losses
 from mdpkit.verbs.mistake_kinds import sampled_losses
 from mdpkit.verbs.rollouts import rolled_out_contrast
 from mdpkit.verbs.solving import finite_problem
@@ -51,7 +50,8 @@ def blame(
         if problem is None:
             return Blame()
         settings = Settings(budget=budget.reporting(None))
-        losses = _losses(problem, settings, _optimum_in_costs(problem, optimum))
+        known = optimum if optimum and _is_about(optimum, problem) else None
+        losses = _losses(problem, settings, known, estimate)
         return Blame(losses, problem.proved_cost(settings))
 
 
@@ -96,33 +96,22 @@ def _problem_to_blame(
     return None if problem is None else problem.under(policy)
 
 
-def _optimum_in_costs(problem: FiniteProblem, optimum: Solution | None) -> Solution | None:
-    """The known optimum's bounds as costs, if they are about this problem's states."""
-    if optimum is None or not optimum.converged:
-        return None
-    if optimum.cap != problem.cap or optimum.states != problem.size:
-        return None
-    if not problem.maximize:
-        return optimum
-    return replace(
-        optimum,
-        value=-optimum.value,
-        lower=-optimum.upper,
-        upper=-optimum.lower,
-        relative_values=-optimum.relative_values,
-        floor=-optimum.upper_values,
-        ceiling=-optimum.lower_values,
-    )
+def _is_about(optimum: Solution, problem: FiniteProblem) -> bool:
+    return optimum.converged and optimum.cap == problem.cap and optimum.states == problem.size
 
 
-def _losses(problem: FiniteProblem, settings: Settings, known: Solution | None) -> Losses | None:
+def _losses(
+    problem: FiniteProblem, settings: Settings, known: Solution | None, estimate: Estimate
+) -> Losses | None:
     criterion = problem.criterion
     if isinstance(problem, MatrixProblem):
         assert problem.table is not None
         if isinstance(criterion, Horizon):
             return horizon_losses(problem.table, criterion, settings.budget)
         assert isinstance(problem.table, TablePolicy)
-        return stationary_losses(problem.table, criterion, settings, known)
+        return stationary_losses(
+            problem.table, criterion, settings, known, estimate.relative_values
+        )
     if isinstance(criterion, Horizon) or not problem.has_chains:
         return None
     operator = problem.operator(settings.budget)
@@ -141,5 +130,5 @@ def _losses(problem: FiniteProblem, settings: Settings, known: Solution | None) 
         problem.describe,
         problem.scope,
         problem.state_names(),
-        None if known is None else known.relative_values.copy(),
+        None if known is None else relative_costs(known.relative_values, problem.maximize),
     )

@@ -1,6 +1,7 @@
 """The routes for a problem with an explicit matrix. Their results are in the matrix's terms."""
 
 from dataclasses import replace
+from functools import partial
 
 from mdpkit.core.arrays import Floats
 from mdpkit.core.criteria import Horizon, Total, refuse_horizon
@@ -11,6 +12,7 @@ from mdpkit.primitives.finite import FiniteProblem
 from mdpkit.tabular.solve import finite_horizon, infinite_horizon
 from mdpkit.tabular.solve.matrix_problem import MatrixProblem
 from mdpkit.tabular.solve.semi_markov import ROUNDINGS, TimedDetails, equal_steps
+from mdpkit.tabular.solve.underflow_allowance import underflow_allowance
 from mdpkit.verbs.amending import amended
 
 
@@ -19,14 +21,20 @@ def on_matrix(problem: FiniteProblem, settings: Settings, guess: Floats | None =
     assert isinstance(problem, MatrixProblem)
     criterion = problem.criterion
     table = problem.table
-    if isinstance(criterion, Horizon):
-        if table is None:
-            return finite_horizon.solve(problem.matrix, criterion, settings, problem.terms)
-        return finite_horizon.evaluate(table, criterion, settings, problem.terms)
     if table is None:
+        if isinstance(criterion, Horizon):
+            return finite_horizon.solve(problem.matrix, criterion, settings, problem.terms)
         return infinite_horizon.solve(problem.matrix, criterion, settings, guess, problem.terms)
     weights = table.weights_at(0)
-    return infinite_horizon.evaluate(table.mdp, weights, table, criterion, settings, problem.terms)
+
+    def solver() -> Solution:
+        if isinstance(criterion, Horizon):
+            return finite_horizon.evaluate(table, criterion, settings, problem.terms)
+        return infinite_horizon.evaluate(
+            table.mdp, weights, table, criterion, settings, problem.terms
+        )
+
+    return amended(solver, partial(underflow_allowance, table.mdp, weights, settings))
 
 
 def by_linear_program(problem: FiniteProblem, settings: Settings) -> Solution:
@@ -56,18 +64,19 @@ def with_equal_steps(problem: FiniteProblem, settings: Settings) -> Solution:
     assert isinstance(problem, MatrixProblem)
     equalized = equal_steps(problem.matrix, problem.criterion)
     taken = None if problem.table is None else problem.table.weights_at(0)
+    weights = None if taken is None else equalized.weights(taken)
     terms = problem.terms + ROUNDINGS
 
     def solver() -> Solution:
-        if taken is None:
+        if weights is None:
             return infinite_horizon.solve(equalized.mdp, equalized.criterion, settings, terms=terms)
-        weights = equalized.weights(taken)
         return infinite_horizon.evaluate(
             equalized.mdp, weights, problem.table, equalized.criterion, settings, terms
         )
 
     def in_time(solution: Solution) -> dict[str, object]:
-        return {
+        allowance = underflow_allowance(equalized.mdp, weights, settings, solution, problem.matrix)
+        return allowance | {
             "criterion": problem.criterion,
             "relative_values": equalized.step * solution.relative_values,
             "details": TimedDetails(problem.matrix, solution, equalized, taken=taken),

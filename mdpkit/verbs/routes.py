@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from mdpkit.core.criteria import Horizon
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
@@ -71,6 +73,12 @@ ROUTES = (
 
 def solve_finite(problem: FiniteProblem, settings: Settings, model: object = None) -> Solution:
     """The problem's optimum, or its policy's values. `model` is the one whose optimum it is."""
+    # Any method's proposal may overflow. The certificates refuse it, and the error says so.
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _by_first_route(problem, settings, model)
+
+
+def _by_first_route(problem: FiniteProblem, settings: Settings, model: object) -> Solution:
     guess = small_values(problem, settings)
     if guess is not None and (small := certify_small(problem, guess, settings, model)):
         return small

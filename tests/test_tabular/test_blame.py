@@ -18,9 +18,8 @@ from mdpkit.exact.bellman.matrix_operator import MatrixOperator
 
 def explained(mdp, policy, criterion, **budget):
     settings = Settings(budget=Budget(**budget))
-    return verbs.blame(
-        mdp, mdp.policy(np.array(policy), criterion), criterion, None, settings.budget
-    ).losses
+    ready = mdp.policy(np.array(policy), criterion)
+    return verbs.blame(mdp, ready, criterion, mk.Estimate.unknown(""), settings.budget).losses
 
 
 def sure(*rows, **more):

@@ -49,3 +49,19 @@ def test_a_rough_optimum_from_the_user_is_sharpened(solves):
     assert len(solves) == 2
     assert solves[1].stats.route[0] == "guess"
     assert solves[1].width <= 1e-10 * solves[1].value
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_blame_starts_from_the_policys_known_values(monkeypatch, sign):
+    results = []
+    evaluate = infinite_horizon.evaluate
+
+    def kept(*args, **keywords):
+        results.append(evaluate(*args, **keywords))
+        return results[-1]
+
+    monkeypatch.setattr(infinite_horizon, "evaluate", kept)
+    mk.verify(walk(20, sign), np.zeros(20, int), mk.Discounted(0.9))
+    first, second = results
+    assert second.stats.route[0] == "guess"
+    assert second.iterations < first.iterations

@@ -47,10 +47,16 @@ def component_models(
         yield int(row_labels[group[0]]), submodel(graph.mdp, group, costs[group])
 
 
-def component_gain(mdp: SparseMDP, settings: Settings, terms: int = 0) -> Gain:
-    """The optimal gain of a model in which every state can reach every other."""
+def component_gain(
+    mdp: SparseMDP, settings: Settings, terms: int = 0, stalled: Floats | None = None
+) -> Gain:
+    """The optimal gain of a model in which every state can reach every other.
+
+    stalled: relative values from which neither iteration nor reshaping proved the gain.
+    """
     operator = MatrixOperator(mdp, Average(), terms)
-    run = iterate_uniformly(operator, settings, Start(), small_guess(mdp, operator.costs, 1.0))
+    guess = small_guess(mdp, operator.costs, 1.0) if stalled is None else stalled
+    run = iterate_uniformly(operator, settings, Start(), guess)
     first = run.certificate
     best = Gain(*first.offsets, first.actions, first.h, run.stop)
     if run.stop is Stop.CONVERGED or run.stop.imposed:
@@ -58,6 +64,8 @@ def component_gain(mdp: SparseMDP, settings: Settings, terms: int = 0) -> Gain:
     tol = settings.tol or FINITE_TOLERANCE
     try:
         for name, strategy in STRATEGIES.items():
+            if name == RESHAPED and stalled is not None:
+                continue
             best = best._replace(route=(*best.route, name))
             for offer in strategy(mdp, best, settings, terms):
                 best = best._replace(lower=max(offer.lower, best.lower))

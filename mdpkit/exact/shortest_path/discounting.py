@@ -14,7 +14,7 @@ from mdpkit.exact.bellman.outcome import Stop
 from mdpkit.exact.graph.end_components import Graph
 from mdpkit.exact.graph.proved_zeros import by_sign
 from mdpkit.exact.graph.quotient import with_goal
-from mdpkit.exact.shortest_path.strategies import PathBounds, solve_shortest_path
+from mdpkit.exact.shortest_path.strategies import FIRST_STRATEGIES, PathBounds, solve_shortest_path
 from mdpkit.exact.tolerance import Bounds, all_narrow
 
 
@@ -42,7 +42,7 @@ def discounted_costs(
         upper=np.append(0.0, np.where(worthless, 0.0, known.upper)),
         rows=np.append(0, kept.cumsum()[rows]),
     )
-    paths = solve_shortest_path(problem, settings, terms + 2, known=known)
+    paths = solve_shortest_path(problem, settings, terms + 2, known=known, tried=FIRST_STRATEGIES)
     rows = np.flatnonzero(kept)[paths.rows[1:] - 1]
     return paths._replace(lower=paths.lower[1:], upper=paths.upper[1:], rows=rows)
 

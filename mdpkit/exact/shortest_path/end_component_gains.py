@@ -21,7 +21,10 @@ from mdpkit.exact.tolerance import too_wide
 class ComponentGains:
     """Bounds by component. They hold also after a stop, which `stop` then names."""
 
-    def __init__(self, graph: Graph, tol: float, settings: Settings, terms: int) -> None:
+    def __init__(
+        self, graph: Graph, tol: float, settings: Settings, terms: int, stalled: Floats | None
+    ) -> None:
+        """stalled: as in `component_gain`. It serves a component that is the whole model."""
         self.graph = graph
         self.stop = Stop.CONVERGED
         self.route: tuple[str, ...] = ()
@@ -36,7 +39,8 @@ class ComponentGains:
         known = cost_range(costs[inside], terms)
         finer = replace(relayed(settings, len(labels), lambda *_: known), tol=tol)
         for label, part in component_models(graph, graph.components, unsolved):
-            self._narrow_large(label, part, component_gain(part, finer, terms))
+            h = stalled if part.n_states == len(labels) else None
+            self._narrow_large(label, part, component_gain(part, finer, terms, h))
             if not self.stop.imposed and settings.budget.expired():
                 self.stop = Stop.TIME
             if self.stop.imposed:

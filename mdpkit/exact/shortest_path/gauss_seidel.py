@@ -65,6 +65,7 @@ def _extrapolated_sweeps(
 
     Where one slow mode is left, as when every state leaks to the goal, its series is summed.
     """
+    unit = float(np.abs(h).max()) or 1.0  # of the steps, whose squares must stay within range
     last_step = np.zeros(len(h))
     squares = [math.inf] * WINDOW  # of the steps' lengths
     before_leap: Floats | None = None
@@ -72,17 +73,17 @@ def _extrapolated_sweeps(
         tick(h)
         before = h.copy()
         _sweep(order, links, h, 0.0, 0.0)
-        step = h - before
+        step = (h - before) / unit
         # Unlike `dot`, these wake none of BLAS's threads.
         overlap = np.einsum("i,i", step, last_step)
         square = np.einsum("i,i", step, step)
         if before_leap is not None and not square < squares[-1]:
             return before_leap
-        if not np.abs(step).max() > absolute + relative * np.abs(h).max():
+        if not unit * np.abs(step).max() > absolute + relative * np.abs(h).max():
             return h
         if 0 < overlap < squares[-1] and overlap**2 > ALIGNED * squares[-1] * square:
             before_leap = h
-            h = h + step * (overlap / (squares[-1] - overlap))
+            h = h + step * (unit * overlap / (squares[-1] - overlap))
             last_step = np.zeros(len(h))
         elif square < QUICK**2 * squares[-WINDOW]:
             before_leap = None

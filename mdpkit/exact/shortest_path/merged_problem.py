@@ -26,18 +26,17 @@ class MergedProblem:
     staying_rows: Array  # [states]: the row to take if the state's component is stayed in
     rank: Array  # [states]: an order from the components back
     terms: int  # the roundings in each of the model's numbers
-    in_order: bool = True  # whether to try the topological route, which may have failed already
 
-    def solve(self, stopping: Floats, settings: Settings) -> PathBounds:
+    def solve(
+        self, stopping: Floats, settings: Settings, tried: tuple[str, ...] = ()
+    ) -> PathBounds:
         """The bounds and the policy in the model's own states, at these costs of stopping."""
         labels, inside = self.components
         kept = np.flatnonzero(self.usable & ~inside)
         check_overdue(settings.budget)
         merged = quotient(self.graph, labels, kept, self.costs, stopping, self.rank)
         check_overdue(settings.budget)
-        paths = solve_shortest_path(
-            merged.mdp, settings, self.terms, rank=merged.rank, in_order=self.in_order
-        )
+        paths = solve_shortest_path(merged.mdp, settings, self.terms, rank=merged.rank, tried=tried)
         return paths._replace(
             lower=paths.lower[merged.nodes],
             upper=paths.upper[merged.nodes],

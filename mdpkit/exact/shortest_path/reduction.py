@@ -128,15 +128,22 @@ def total_costs(graph: Graph, settings: Settings, terms: int = 0) -> StateBracke
     return StateBrackets.unsolved(graph.mdp, low, high, stop, settings)
 
 
-def state_gains(graph: Graph, settings: Settings, terms: int = 0) -> StateBrackets:
-    """Each state's least gain. `terms` counts the roundings in the model's numbers."""
+def state_gains(
+    graph: Graph, settings: Settings, terms: int = 0, stalled: Floats | None = None
+) -> StateBrackets:
+    """Each state's least gain.
+
+    terms: the roundings in the model's numbers.
+    stalled: relative values from which neither iteration nor reshaping proved the gain.
+    """
     tol = settings.tol or FINITE_TOLERANCE
     try:
         inside = graph.components.inside
         plan_memory(graph.mdp, settings.budget, REWRITING)
-        gains = _state_gains(graph, FINER * tol, settings, terms)
+        gains = _state_gains(graph, FINER * tol, settings, terms, stalled)
         if gains.stop is Stop.ROUNDING and has_both_signs(graph.mdp.costs[inside]):
-            gains = _state_gains(graph, min(FINER * tol, FINEST), settings, terms, cancelling=True)
+            finest = min(FINER * tol, FINEST)
+            gains = _state_gains(graph, finest, settings, terms, stalled, cancelling=True)
         return gains
     except STOPS as error:
         low, high = cost_range(graph.mdp.costs, terms)
@@ -188,12 +195,13 @@ def _total_costs(graph: Graph, settings: Settings, terms: int) -> StateBrackets:
         staying_rows=staying_rows,
         rank=bounded.rank,
         terms=terms,
-        in_order=not finite.all() or np.bincount(labels + 1)[1:].max(initial=0) > 1,
     )
     # The merged problem leaves out the states of infinite value, so it knows only a finite start.
     margin = 0.0 if finite[mdp.support[0]].all() else math.inf
     reporting = relayed(settings, mdp.n_states, lambda low, high: (low - margin, high + margin))
-    paths = problem.solve(np.zeros(labels.max() + 1), reporting)
+    unchanged = finite.all() and np.bincount(labels + 1)[1:].max(initial=0) <= 1
+    tried = (TOPOLOGICAL,) if unchanged else ()  # which has failed on the model itself
+    paths = problem.solve(np.zeros(labels.max() + 1), reporting, tried)
     infinite = np.where(falling.states, -np.inf, np.inf)
     lower = np.where(finite, paths.lower, infinite)
     upper = np.where(finite, paths.upper, infinite)
@@ -216,7 +224,12 @@ def _falling(graph: Graph, sinking: Sinking, safe: Array) -> Sinking:
 
 
 def _state_gains(
-    graph: Graph, component_tol: float, settings: Settings, terms: int, cancelling: bool = False
+    graph: Graph,
+    component_tol: float,
+    settings: Settings,
+    terms: int,
+    stalled: Floats | None,
+    cancelling: bool = False,
 ) -> StateBrackets:
     """A state's gain is its best mean of the components' gains, which is monotone in them.
 
@@ -224,7 +237,7 @@ def _state_gains(
     """
     tol = settings.tol or FINITE_TOLERANCE
     labels = graph.components.labels
-    gains = ComponentGains(graph, component_tol, settings, terms)
+    gains = ComponentGains(graph, component_tol, settings, terms, stalled)
     problem = MergedProblem(
         graph=graph,
         components=graph.components,

@@ -13,7 +13,6 @@ docs/proofs.md has the proofs.
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ from mdpkit.exact.bellman.outcome import Stop
 from mdpkit.exact.graph.end_components import Graph
 from mdpkit.exact.graph.proved_zeros import by_sign
 from mdpkit.exact.shortest_path.componentwise import Componentwise
-from mdpkit.exact.shortest_path.exit_prices import price_bounds, shortcut
+from mdpkit.exact.shortest_path.exit_prices import Shortcut, price_bounds, shortcut
 from mdpkit.exact.shortest_path.many_digits import SHARPEST, sharper_bounds
 from mdpkit.exact.shortest_path.topological import TOPOLOGICAL, topological_bounds
 from mdpkit.exact.shortest_path.uniform_error import UniformError
@@ -38,6 +37,8 @@ from mdpkit.exact.tolerance import Bounds, all_narrow, has_both_signs, too_wide
 # Values this far below the largest are out of reach of one scale of error, times the tolerance.
 DROWNED = 100 * EPS
 LARGEST = 1e308
+# The strategies that add nothing to bounds which one scale of error has proved already.
+FIRST_STRATEGIES = (TOPOLOGICAL, "exit-prices", "uniform-error")
 
 
 class PathBounds(NamedTuple):
@@ -56,24 +57,16 @@ def solve_shortest_path(
     *,
     rank: Array | None = None,
     known: Bounds | None = None,
-    in_order: bool = False,
+    tried: tuple[str, ...] = (),
 ) -> PathBounds:
     """Bounds on each state's least cost of reaching state 0.
 
     terms: the roundings that went into each of the model's numbers.
     rank: an order of the states in which each can lead to an earlier one, if one is at hand.
-    known: what one scale of error has proved already.
-    in_order: whether to try the topological route first.
+    known: bounds that are proved already.
+    tried: the names of the strategies to leave out.
     """
-    with suppress(OutOfTime):  # The search then stops too, with the bounds that it starts from.
-        ordered = topological_bounds(Graph(mdp), settings, terms) if in_order else None
-        if ordered:
-            return PathBounds(*ordered.bounds, ordered.backups, Stop.CONVERGED, (TOPOLOGICAL,))
-    short = None if known else shortcut(mdp, terms, settings.budget.check)
-    if short is None:
-        return _PathSearch(mdp, rank, settings, terms, known).run()
-    paths = _PathSearch(short.mdp, rank, settings, short.terms, None).run()
-    return paths._replace(rows=short.mdp.actions[paths.rows], route=("exit-prices", *paths.route))
+    return _PathSearch(mdp, rank, settings, terms, known).run(tried)
 
 
 class _PathSearch:
@@ -96,17 +89,26 @@ class _PathSearch:
         self.estimate = None if known is None else known.middle()
         self.backups = 0
         self._best = known
+        self._original_rows: Array | None = None  # of the rows of `mdp`, once that is a shortcut
 
-    def run(self) -> PathBounds:
+    def run(self, tried: tuple[str, ...]) -> PathBounds:
         route: list[str] = []
         try:
-            stop = Stop.CONVERGED if self._narrow_by_strategies(route) else Stop.ROUNDING
+            stop = Stop.CONVERGED if self._narrow_by_strategies(route, tried) else Stop.ROUNDING
         except STOPS as error:
             stop = Stop.ITERATIONS if self._counted_out() else Stop.after(error)
         best = self.best() if stop is Stop.CONVERGED else self._with_estimate()
         if best.lower.max() > LARGEST or best.upper.min() < -LARGEST:
             raise ModelError(f"{Stop.OVERFLOW.explained(self.settings)}.")
-        return PathBounds(*best, self.backups, stop, tuple(route))
+        rows = best.rows if self._original_rows is None else self._original_rows[best.rows]
+        return PathBounds(best.lower, best.upper, rows, self.backups, stop, tuple(route))
+
+    def take(self, short: Shortcut) -> None:
+        """Go on with this problem, whose values are the same."""
+        self.mdp, self.terms = short
+        self.graph = Graph(short.mdp)
+        self._original_rows = short.mdp.actions
+        self._best = None
 
     def best(self) -> Bounds:
         if self._best is None:
@@ -167,13 +169,15 @@ class _PathSearch:
             low, high = Start(*self.mdp.support).bracket(bounds.lower, bounds.upper)
             budget.report(Progress(self.backups, budget.elapsed(), low, high, self.mdp.n_states))
 
-    def _narrow_by_strategies(self, route: list[str]) -> bool:
-        already_tried = () if self._best is None else (_uniform_error,)
+    def _narrow_by_strategies(self, route: list[str], tried: tuple[str, ...]) -> bool:
         for name, strategy in STRATEGIES.items():
-            if strategy not in already_tried:
+            if name not in tried:
                 route.append(name)
-                if strategy(self):
+                narrow = strategy(self)
+                if narrow:
                     return True
+                if narrow is None:
+                    route.pop()
         return self._narrow_beside_gross(self.best(), only_rounding=False)
 
     def _narrow_beside_gross(self, bounds: Bounds, only_rounding: bool) -> bool:
@@ -201,6 +205,24 @@ class _PathSearch:
 
     def _counted_out(self) -> bool:
         return self.backups > (self.settings.max_iterations or math.inf)
+
+
+def _topological(search: _PathSearch) -> bool | None:
+    """One strongly connected component after another, where that is cheap."""
+    ordered = topological_bounds(search.graph, search.settings, search.terms)
+    if ordered is None:
+        return None
+    search.backups += ordered.backups
+    return search.offer(ordered.bounds, only_rounding=False)
+
+
+def _exit_prices(search: _PathSearch) -> bool | None:
+    """End at once in the states that the prices of the exits decide."""
+    short = shortcut(search.mdp, search.terms, search.settings.budget.check)
+    if short is None:
+        return None
+    search.take(short)
+    return False
 
 
 def _uniform_error(search: _PathSearch) -> bool:
@@ -243,8 +265,10 @@ def _many_digits(search: _PathSearch) -> bool:
     return False
 
 
-# Each says whether it has made every state's bracket narrow.
-STRATEGIES: dict[str, Callable[[_PathSearch], bool]] = {
+# Each says whether it has made every state's bracket narrow, or gives None if it has no use here.
+STRATEGIES: dict[str, Callable[[_PathSearch], bool | None]] = {
+    TOPOLOGICAL: _topological,
+    "exit-prices": _exit_prices,
     "uniform-error": _uniform_error,
     "componentwise": _componentwise,
     "many-digits": _many_digits,

@@ -24,6 +24,7 @@ from mdpkit.exact.bellman.loop import iterate_uniformly
 from mdpkit.exact.bellman.matrix_operator import MatrixOperator, Mixture
 from mdpkit.exact.bellman.operator import Operator
 from mdpkit.exact.bellman.outcome import Iteration, Stop, rewarding
+from mdpkit.exact.bellman.residuals import LEAST_DOUBLE, LEAST_NORMAL
 from mdpkit.exact.graph.end_components import Graph
 from mdpkit.exact.matrix_memory import ITERATING, REWRITING, plan_memory
 from mdpkit.exact.shortest_path.discounting import discounted_costs
@@ -59,13 +60,21 @@ def evaluate(
     criterion: Criterion,
     settings: Settings,
     terms: int = 0,
+    guess: Floats | None = None,
 ) -> Solution:
     """The values of the policy with these probabilities by row. The result shows it as `given`."""
-    return _MatrixSolver(mdp, criterion, settings, terms, weights, given).solution(None)
+    return _MatrixSolver(mdp, criterion, settings, terms, weights, given).solution(guess)
 
 
 def scope_of(mdp: SparseMDP) -> str:
     return f"the MDP of {mdp.n_states:,} states"
+
+
+def underflowing_states(mdp: SparseMDP, weights: Floats) -> Array:
+    """The mask of the states whose mixed payoff underflows, under these probabilities by row."""
+    mixed = (weights > 0) & (weights < 1) & (mdp.payoffs != 0)
+    sizes = np.add.reduceat(weights * np.abs(mdp.payoffs), mdp.offsets[:-1])
+    return np.asarray(np.logical_or.reduceat(mixed, mdp.offsets[:-1]) & (sizes < LEAST_NORMAL))
 
 
 class _RoundedMDP(NamedTuple):
@@ -95,11 +104,14 @@ class _MatrixSolver:
             return self._by_state(costs_until_goal(self._graph, settings, self._solved.terms))
         plan_memory(self.mdp, settings.budget, ITERATING)
         average = isinstance(self.criterion, Average)
-        if average and several_components(self._graph) and self._gains.differ():
-            return self._by_state(self._gains)
-        return self._iterated(guess)
+        gains = None
+        if average and several_components(self._graph):
+            gains = state_gains(self._graph, settings, self._solved.terms)
+            if gains.differ():
+                return self._by_state(gains)
+        return self._iterated(guess, gains)
 
-    def _iterated(self, guess: Floats | None) -> Solution:
+    def _iterated(self, guess: Floats | None, gains: StateBrackets | None) -> Solution:
         mdp = self.mdp
         whole = MatrixOperator(mdp, self.criterion, self.terms)
         operator = whole if self.weights is None else whole.fixed(self.weights, self._mixture)
@@ -111,7 +123,7 @@ class _MatrixSolver:
         plan_memory(mdp, self.settings.budget, REWRITING)
         if operator.discount_rate:
             return self._narrowed_values(run, operator)
-        return self._reshaped(run, operator) or self._narrowed_gain(run, operator)
+        return self._reshaped(run, operator) or self._narrowed_gain(run, operator, gains)
 
     def _narrowed_values(self, run: Iteration, operator: Operator) -> Solution:
         """Go on from a discounted run whose one width for all states was lost to rounding."""
@@ -145,13 +157,15 @@ class _MatrixSolver:
             run.continued(narrowed, 1, Stop.CONVERGED, settings, (RESHAPED,)), operator
         )
 
-    def _narrowed_gain(self, run: Iteration, operator: Operator) -> Solution:
+    def _narrowed_gain(
+        self, run: Iteration, operator: Operator, gains: StateBrackets | None
+    ) -> Solution:
         """Go on from a run whose relative values were too large for the gain.
 
         They are kept if their greedy policy turns out to be optimal.
         """
         certificate = run.certificate
-        gains = self._gains
+        gains = gains or state_gains(self._graph, self.settings, self._solved.terms, certificate.h)
         lower = max(float(gains.lower.min()), certificate.offsets[0])
         upper = float(gains.upper.max())
         if gains.stop.failed and upper - lower >= certificate.width:
@@ -215,23 +229,26 @@ class _MatrixSolver:
         return self.mdp.mixed(self.weights)
 
     @cached_property
-    def _gains(self) -> StateBrackets:
-        return state_gains(self._graph, self.settings, self._solved.terms)
-
-    @cached_property
     def _graph(self) -> Graph:
         return Graph(self._solved.mdp, self.settings.budget.check)
 
 
 def _chain(mdp: SparseMDP, weights: Floats, mixture: Mixture) -> _RoundedMDP:
-    """A policy's chain, whose count of roundings also covers payoffs that cancel in a state."""
+    """A policy's chain, whose count of roundings also covers payoffs that cancel in a state.
+
+    A payoff that underflows keeps its sign, which decides whether a total is infinite.
+    """
     chain, terms = mixture
-    if np.count_nonzero(weights) == mdp.n_states or not has_both_signs(mdp.payoffs):
+    if np.count_nonzero(weights) == mdp.n_states:
         return _RoundedMDP(chain, terms)
     payoffs = chain.payoffs.copy()
-    sizes = np.add.reduceat(weights * np.abs(mdp.payoffs), mdp.offsets[:-1])
-    for state in np.flatnonzero((payoffs != 0) & (CANCELLING * np.abs(payoffs) < sizes)):
+    inexact = underflowing_states(mdp, weights)
+    if has_both_signs(mdp.payoffs):
+        sizes = np.add.reduceat(weights * np.abs(mdp.payoffs), mdp.offsets[:-1])
+        inexact |= (payoffs != 0) & (np.abs(payoffs) < sizes / CANCELLING)
+        terms += CANCELLING * int(np.diff(mdp.offsets).max())
+    for state in np.flatnonzero(inexact):
         rows = range(mdp.offsets[state], mdp.offsets[state + 1])
-        payoffs[state] = sum(Fraction(weights[row]) * Fraction(mdp.payoffs[row]) for row in rows)
-    most_rows = int(np.diff(mdp.offsets).max())
-    return _RoundedMDP(replace(chain, payoffs=payoffs), terms + CANCELLING * most_rows)
+        mean = sum(Fraction(weights[row]) * Fraction(mdp.payoffs[row]) for row in rows)
+        payoffs[state] = float(mean) or LEAST_DOUBLE * ((mean > 0) - (mean < 0))
+    return _RoundedMDP(replace(chain, payoffs=payoffs), terms)
