@@ -7,7 +7,13 @@ from scipy.sparse import csr_array
 import mdpkit as mk
 from mdpkit.exact.bellman import loop
 from mdpkit.exact.linear import krylov
-from mdpkit.exact.shortest_path import component_gain, many_digits, strategies, uniform_error
+from mdpkit.exact.shortest_path import (
+    component_gain,
+    gauss_seidel,
+    many_digits,
+    strategies,
+    uniform_error,
+)
 
 
 def walk(size, ups, costs, numbers=None, ending=False):
@@ -142,7 +148,19 @@ def rough_terrain(side, seed):
     return mk.MDP.from_pairs(*np.divmod(np.arange(4 * size), 4), moves, costs=costs.repeat(4))
 
 
+def test_a_front_alone_solves_rough_terrain(monkeypatch, no_topological_route):
+    model = rough_terrain(30, 1)
+    monkeypatch.delattr(uniform_error, "iterate_until")
+    best = mk.solve(model, mk.Total())
+    moves = model.transitions[model.offsets[:-2] + best.policy[:-1]].toarray()[:, :-1]
+    values = np.append(np.linalg.solve(np.eye(len(moves)) - moves, model.costs[:-4:4]), 0.0)
+    assert ((best.lower_values <= values) & (values <= best.upper_values)).all()
+    assert (model.costs + model.transitions @ values >= (1 - 1e-6) * values[model.states]).all()
+
+
 def test_sweeps_out_of_traps_save_backups(monkeypatch):
+    """As on a terrain that is too slow for a front."""
+    monkeypatch.setattr(gauss_seidel, "advance_front", lambda *_: (1, 1, 10**6))
     model = rough_terrain(90, 0)
     backups = mk.solve(model, mk.Total()).iterations
     monkeypatch.setattr(uniform_error, "_OutOfTraps", lambda method, *_: method)

@@ -1,9 +1,4 @@
-"""Gauss-Seidel sweeps outward from a goal, state 0, for a first guess at a shortest path's values.
-
-A sweep carries news all the way out, but only one step back. So an error in the first values fades
-only after as many sweeps as a path has steps. A *front* keeps that error from building up: it takes
-in one more layer of states for each sweep, and lets go of those behind it once they have converged.
-"""
+"""Gauss-Seidel sweeps outward from a goal, state 0, which guess a shortest path's values."""
 
 import math
 from collections.abc import Callable
@@ -12,12 +7,11 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.threads import loose_kernel
+from mdpkit.exact.graph.end_components import Graph
 from mdpkit.exact.links import Links
+from mdpkit.exact.shortest_path.front import ROUNDING, advance_front, backed_up
 from mdpkit.exact.tolerance import UNDERFLOW
 
-# The front is given up after so many visits to each state on average, or at this share of them all.
-MOST_VISITS = 100
-WIDEST = 0.25
 # If the front took so many visits to each state, whole sweeps would be slower still.
 SLOW_VISITS = 20
 # Whole sweeps go on while so many of them shrink the change to this share.
@@ -28,29 +22,34 @@ ALIGNED = 0.999  # the squared cosine between two steps that follow one mode
 
 def sweep_both_ways(order: Array, links: Links, h: Floats) -> bool:
     """Sweep in this order and back, in place. True if the way back changed only the rounding."""
-    _sweep(order, links, h, 0.0, 0.0)
-    return _sweep(order[::-1].copy(), links, h, 0.0, UNDERFLOW) == len(order)
+    _sweep(order, links, h)
+    return _sweep(order[::-1].copy(), links, h)
 
 
 def swept_guess(
-    links: Links, order: Array, relative: float, absolute: float, tick: Callable[[Floats], None]
-) -> Floats:
-    """Values that change by that little in a sweep, unless sweeps prove slow.
+    graph: Graph,
+    links: Links,
+    order: Array,
+    relative: float,
+    absolute: float,
+    tick: Callable[[Floats], None],
+) -> tuple[Floats, bool]:
+    """Values that hardly change in a sweep, unless sweeps prove slow; and whether a front did it.
 
-    `order` has all states but the goal, each of which can lead to an earlier one.
+    absolute: the change that is allowed where a step costs least. A front allows more in
+        proportion to a state's own costs, which is all that the bounds need.
+    links: the rows of `graph`, or some of them.
+    order: all states from the goal on, each of which can lead to an earlier one.
     """
-    h = np.append(0.0, np.full(len(order), np.nan))
-    back = front = visits = 0
-    while back < len(order) and visits <= MOST_VISITS * front and front - back < WIDEST * len(h):
-        tick(h)
-        back, front, visits = _advance_front(
-            order, links, h, relative / 4, absolute / 4, back, front, visits
-        )
+    h = np.append(0.0, np.full(len(order) - 1, np.nan))
+    cheapest = float(np.abs(links.costs[1:]).min(initial=np.inf))
+    per_cost = absolute / cheapest if cheapest else 0.0
+    back, end, visits = advance_front(graph, links, order, h, (relative / 4, per_cost / 2), tick)
     if back < len(order):
-        _sweep(order[back:], links, h, 0.0, 0.0)
-        if visits <= SLOW_VISITS * front:
-            h = _extrapolated_sweeps(links, order, h, relative, absolute, tick)
-    return np.nan_to_num(h)
+        _sweep(order[back:], links, h)
+        if visits <= SLOW_VISITS * end:
+            h = _extrapolated_sweeps(links, order[1:], h, relative, absolute, tick)
+    return np.nan_to_num(h), back == len(order)
 
 
 def _extrapolated_sweeps(
@@ -72,7 +71,7 @@ def _extrapolated_sweeps(
     while True:
         tick(h)
         before = h.copy()
-        _sweep(order, links, h, 0.0, 0.0)
+        _sweep(order, links, h)
         step = (h - before) / unit
         # Unlike `dot`, these wake none of BLAS's threads.
         overlap = np.einsum("i,i", step, last_step)
@@ -94,68 +93,12 @@ def _extrapolated_sweeps(
 
 
 @loose_kernel()
-def _advance_front(
-    order: Array,
-    links: Links,
-    h: Floats,
-    relative: float,
-    absolute: float,
-    back: int,
-    front: int,
-    visits: int,
-) -> tuple[int, int, int]:
-    """Go on with order[back:front], for about the work of one whole sweep."""
-    most_visits = visits + len(order)
-    while back < len(order) and visits < min(most_visits, MOST_VISITS * front + 1):
-        front = min(front + 1, len(order))
-        while front < len(order) and _borders_known(links, h, order[front]):
-            front += 1
-        if front - back >= WIDEST * len(h):
-            break
-        visits += front - back
-        back += _sweep(order[back:front], links, h, relative, absolute)
-    return back, front, visits
-
-
-@loose_kernel()
-def _borders_known(links: Links, h: Floats, state: int) -> bool:
-    """Whether the state can lead to one that has a value."""
-    end = links.indptr[links.offsets[state + 1]]
-    e = links.indptr[links.offsets[state]]
-    while e < end and math.isnan(h[links.indices[e]]):
-        e += 1
-    return e < end
-
-
-@loose_kernel()
-def _sweep(order: Array, links: Links, h: Floats, relative: float, absolute: float) -> int:
-    """Returns how many states, from the first, changed by no more than that.
-
-    A successor that is still NaN counts as the state itself.
-    """
-    offsets, indptr, indices, data, costs = links
-    converged = 0
-    all_converged = True
+def _sweep(order: Array, links: Links, h: Floats) -> bool:
+    """True if it changed only the rounding."""
+    unchanged = True
     for state in order:
-        best = np.inf
-        best_informed = np.inf  # of the rows that meet no NaN
-        for row in range(np.uint64(offsets[state]), np.uint64(offsets[state + 1])):
-            total = costs[row]
-            leaving = 0.0
-            penalty = 0.0
-            for e in range(np.uint64(indptr[row]), np.uint64(indptr[row + np.uint64(1)])):
-                value = h[np.uint32(indices[e])]
-                if math.isnan(value):
-                    penalty = np.inf
-                elif indices[e] != state:
-                    total += data[e] * value
-                    leaving += data[e]
-            if leaving > 0:
-                best = min(best, total / leaving)
-                best_informed = min(best_informed, total / leaving + penalty)
+        best = backed_up(links, h, state)
         if best < np.inf:
-            change = abs(best - h[state]) + (best_informed - best)
-            all_converged &= change <= absolute + (relative + 1e-15) * abs(best)
+            unchanged &= abs(best - h[state]) <= UNDERFLOW + ROUNDING * abs(best)
             h[state] = best
-        converged += all_converged
-    return converged
+    return unchanged

@@ -63,7 +63,9 @@ class UniformError:
             enough = SmallResiduals(0.0, tol * cheapest / 4, self.tick)
         else:
             enough = SmallResiduals(tol * FIRST_RELATIVE, 0.0, self.tick)
-        h = self._guess(mdp, enough)
+        h, converged = self._guess(mdp, enough)
+        if converged and EPS * h.max() < enough.absolute:
+            yield h, self.rough_bounds(h)
         for rule in (enough, SmallResiduals(0.0, 0.0, self.tick)):
             last = self._solve(mdp, h, rule)
             if last is None:
@@ -92,14 +94,15 @@ class UniformError:
         rank = self.rank
         if rank is None:
             rank = graph.attractor(graph.all_rows(), graph.only(0)).rank
-        return np.argsort(graph.ordering[0] * (int(rank.max()) + 1) + rank)[1:]
+        return np.argsort(graph.ordering[0] * (int(rank.max()) + 1) + rank)
 
-    def _guess(self, mdp: SparseMDP, rule: SmallResiduals) -> Floats:
+    def _guess(self, mdp: SparseMDP, rule: SmallResiduals) -> tuple[Floats, bool]:
+        """With whether a front has made each residual small beside its own state's costs."""
         h = small_guess(mdp, mdp.costs, 1.0)
         if h is not None:
-            return h
+            return h, False
         links = Links.of(mdp, mdp.costs)
-        return swept_guess(links, self._order, rule.relative, rule.absolute, rule.tick)
+        return swept_guess(self.graph, links, self._order, rule.relative, rule.absolute, rule.tick)
 
     def _solve(self, mdp: SparseMDP, h: Floats, rule: SmallResiduals) -> LastBackup | None:
         """None unless the residuals have become as small as the rule asks, or all rounding."""
@@ -143,7 +146,7 @@ class UniformError:
             if loops.inside.any():
                 break
             rule = SmallResiduals(0.0, STEPS_RESIDUAL, lambda _: self.tick(None))
-            last = self._solve(longest, self._guess(longest, rule), rule)
+            last = self._solve(longest, self._guess(longest, rule)[0], rule)
             if last is None:
                 break
             steps = -last.h
