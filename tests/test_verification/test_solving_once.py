@@ -18,17 +18,22 @@ def walk(size, sign):
     return mk.MDP.from_pairs(states, np.tile([0, 1], size), moves, start=size - 1, **payoffs)
 
 
-@pytest.fixture
-def solves(monkeypatch):
+def recorded(monkeypatch, name):
+    """The results of this function of `infinite_horizon`, as they come."""
     results = []
-    solve = infinite_horizon.solve
+    function = getattr(infinite_horizon, name)
 
-    def counted(*args, **keywords):
-        results.append(solve(*args, **keywords))
+    def recording(*args, **keywords):
+        results.append(function(*args, **keywords))
         return results[-1]
 
-    monkeypatch.setattr(infinite_horizon, "solve", counted)
+    monkeypatch.setattr(infinite_horizon, name, recording)
     return results
+
+
+@pytest.fixture
+def solves(monkeypatch):
+    return recorded(monkeypatch, "solve")
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -53,14 +58,7 @@ def test_a_rough_optimum_from_the_user_is_sharpened(solves):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_blame_starts_from_the_policys_known_values(monkeypatch, sign):
-    results = []
-    evaluate = infinite_horizon.evaluate
-
-    def kept(*args, **keywords):
-        results.append(evaluate(*args, **keywords))
-        return results[-1]
-
-    monkeypatch.setattr(infinite_horizon, "evaluate", kept)
+    results = recorded(monkeypatch, "evaluate")
     mk.verify(walk(20, sign), np.zeros(20, int), mk.Discounted(0.9))
     first, second = results
     assert second.stats.route[0] == "guess"

@@ -11,6 +11,7 @@ from mdpkit.core.errors import ModelError
 from mdpkit.core.mdp import SparseMDP
 from mdpkit.core.results import Solution
 from mdpkit.core.settings import Settings
+from mdpkit.core.threads import kernel
 from mdpkit.exact.bellman.backward_induction import Keep, induct
 from mdpkit.exact.bellman.certificate import Start
 from mdpkit.exact.bellman.matrix_operator import MatrixOperator
@@ -20,6 +21,7 @@ from mdpkit.exact.graph.end_components import Graph
 from mdpkit.exact.matrix_memory import INDUCTING, plan_memory
 from mdpkit.tabular.policies.table_policy import Table, TablePolicy
 from mdpkit.tabular.solve.infinite_horizon import scope_of
+from mdpkit.tabular.solve.repeated_rows import RunOperator
 from mdpkit.tabular.solve.table_details import MatrixDetails
 
 
@@ -31,7 +33,7 @@ def solve(mdp: SparseMDP, criterion: Horizon, settings: Settings, terms: int = 0
     kind = np.min_scalar_type(-mdp.n_actions)
     shape = (criterion.periods, mdp.n_states)
     plan_memory(mdp, settings.budget, INDUCTING, kind.itemsize * criterion.periods * mdp.n_states)
-    operator = MatrixOperator(mdp, criterion, terms)
+    operator = RunOperator(mdp, criterion, terms)
     action_of_row = mdp.actions.astype(kind)
     actions = np.empty(shape, kind)
 
@@ -39,8 +41,10 @@ def solve(mdp: SparseMDP, criterion: Horizon, settings: Settings, terms: int = 0
         nonlocal actions
         if periods == slice(None):  # one row can stand for every period
             actions = np.broadcast_to(action_of_row[rows], shape)
+        elif isinstance(periods, slice):
+            actions[periods] = action_of_row[rows]
         else:
-            actions[periods] = action_of_row.take(rows, mode="clip")
+            _look_up(action_of_row, rows, actions[periods])
 
     run = _induct(mdp, lambda period: operator, criterion, settings, keep)
     details = PeriodDetails(mdp)
@@ -71,6 +75,13 @@ def terminal_costs(criterion: Horizon, size: int, maximize: bool) -> Floats:
         raise ModelError(f"terminal: {len(criterion.terminal)} values for {size} states.")
     values = np.array(criterion.terminal)
     return -values if maximize else values
+
+
+@kernel()
+def _look_up(action_of_row: Array, rows: Array, actions: Array) -> None:
+    """NumPy's `take` would first copy the rows, while every other thread waits."""
+    for state in range(len(rows)):
+        actions[state] = action_of_row[np.uint32(rows[state])]
 
 
 def _induct(

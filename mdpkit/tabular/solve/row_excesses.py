@@ -22,7 +22,7 @@ def relative_q_values(
     probabilities = moves.data[possible]
 
     def mean(amounts: Floats) -> Floats:
-        return np.bincount(rows, probabilities * amounts, len(costs))
+        return np.asarray(np.bincount(rows, probabilities * amounts, len(costs)), np.float64)
 
     def at_both_ends(amounts: Floats) -> Floats:
         return mean(np.where(targets == sources, 0.0, amounts[targets] + amounts[sources]))

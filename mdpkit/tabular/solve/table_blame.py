@@ -50,7 +50,7 @@ def stationary_losses(
     """
     mdp = policy.mdp
     weights = policy.weights
-    optimum = known and _as_it_is(known, mdp.maximize)
+    optimum = None if known is None else _as_it_is(known, mdp.maximize)
     unit = 1.0  # of the relative values
     step_time = 1.0  # what one discounted step is worth in the model's own time
     if mdp.durations is not None:
