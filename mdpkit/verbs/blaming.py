@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from mdpkit.core.bracket import Bracket
 from mdpkit.core.budget import Budget, paced
 from mdpkit.core.criteria import Criterion, Horizon, Total
@@ -51,7 +53,8 @@ def blame(
             return Blame()
         settings = Settings(budget=budget.reporting(None))
         known = optimum if optimum and _is_about(optimum, problem) else None
-        losses = _losses(problem, settings, known, estimate)
+        with np.errstate(over="ignore", invalid="ignore"):  # as in any solve
+            losses = _losses(problem, settings, known, estimate)
         return Blame(losses, problem.proved_cost(settings))
 
 
