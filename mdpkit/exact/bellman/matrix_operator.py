@@ -35,11 +35,13 @@ class MatrixOperator(Operator):
         *,
         cost_sizes: Floats | None = None,
         states: slice | None = None,
+        graph: Graph | None = None,
     ) -> None:
         """
         terms: the roundings that went into each of the model's numbers.
         cost_sizes: where each cost is a sum, its terms with their signs dropped.
         states: the only ones to back up, where the others belong to another process.
+        graph: the model's, if the caller has searched it already.
         """
         self.mdp = mdp
         self.criterion = criterion
@@ -50,8 +52,8 @@ class MatrixOperator(Operator):
         self.discount_rate = 1.0 - self.discount
         self._given_sizes = cost_sizes
         self._matrix = matrix = mdp.transitions
-        indptr = matrix.indptr.view(np.uint32)
-        self._links = (mdp.offsets, indptr, matrix.indices.view(np.uint32), matrix.data)
+        self._links = Links.unsigned(mdp.offsets, matrix, self.costs)
+        self._given_graph = graph
         self._blocks = self._equal_work() if states is None else [states.start, states.stop]
         # Each state's best row at the last h, and by how much at least it led the others.
         self._last_h = np.zeros(self.size)
@@ -66,7 +68,6 @@ class MatrixOperator(Operator):
             _backup,
             self._blocks,
             *self._links,
-            self.costs,
             self.discount,
             self.terms,
             h,
@@ -81,7 +82,7 @@ class MatrixOperator(Operator):
 
     def step(self, h: Floats) -> tuple[Floats, Array, float]:
         """This is half the work of a backup, since one bound on the rounding serves all states."""
-        after, rows, largest = self._stepped(self.costs, h)
+        after, rows, largest = self._stepped(self._links, h)
         return after, rows, self._roundoff * (3 * largest + self._cancelled)
 
     def roundoff(self) -> float:
@@ -91,7 +92,7 @@ class MatrixOperator(Operator):
         """Moving every cost and value first covers the rounding of whichever row is best."""
         push = side * self._roundoff
         costs = read_only_view(self.costs + push * self.cost_sizes)
-        after, rows, _ = self._stepped(costs, h + push * np.abs(h))
+        after, rows, _ = self._stepped(self._links._replace(costs=costs), h + push * np.abs(h))
         return after, rows
 
     def cost_signs(self) -> tuple[bool, bool]:
@@ -105,15 +106,13 @@ class MatrixOperator(Operator):
         return Chain.from_rows(self._matrix, actions, self.discount)
 
     def improved(self, h: Floats, actions: Array, shift: float) -> Floats:
-        links = Links.unsigned(self.mdp.offsets, self._matrix, self.costs)
-        return improve(links, self._graph.ordering[1], self.discount, shift, h, actions)
+        return improve(self._links, self._graph.ordering[1], self.discount, shift, h, actions)
 
     def heading_for(self, state: int, h: Floats, actions: Array) -> tuple[Array, Floats]:
         graph = self._graph
         rank = graph.attractor(graph.all_rows(), graph.only(state)).rank
         order = np.argsort(rank)[np.count_nonzero(rank < 0) :]
-        links = Links.unsigned(self.mdp.offsets, self._matrix, self.costs)
-        return head_for(links, order, self.discount, h, actions)
+        return head_for(self._links, order, self.discount, h, actions)
 
     def moves(self) -> csr_array:
         matrix = self._matrix
@@ -142,7 +141,7 @@ class MatrixOperator(Operator):
 
     @cached_property
     def _graph(self) -> Graph:
-        return Graph(self.mdp)
+        return self._given_graph or Graph(self.mdp)
 
     @cached_property
     def _cancelled(self) -> float:
@@ -171,11 +170,11 @@ class MatrixOperator(Operator):
             return [0, self.size]
         return np.searchsorted(self._matrix.indptr[self.mdp.offsets], shares).tolist()
 
-    def _stepped(self, costs: Floats, h: Floats) -> tuple[Floats, Array, float]:
+    def _stepped(self, links: Links, h: Floats) -> tuple[Floats, Array, float]:
         """The next values, their rows, and the largest absolute value before or after."""
         after = np.empty(self.size)
         rows = np.empty(self.size, np.int32)
-        blocks = run_blocks(_step, self._blocks, *self._links, costs, self.discount, h, after, rows)
+        blocks = run_blocks(_step, self._blocks, *links, self.discount, h, after, rows)
         largest, smallest = blocks[0]
         for block_largest, block_smallest in blocks[1:]:
             largest = max(largest, block_largest)
