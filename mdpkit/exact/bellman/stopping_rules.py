@@ -11,9 +11,10 @@ from mdpkit.core.arrays import EPS, Floats
 from mdpkit.core.results import Progress
 from mdpkit.core.settings import FINITE_TOLERANCE, Settings
 from mdpkit.exact.bellman.certificate import Certificate, Start
-from mdpkit.exact.bellman.methods import HEADWAY, ROUGH
+from mdpkit.exact.bellman.methods import ROUGH
 from mdpkit.exact.bellman.operator import Backup, Operator
 from mdpkit.exact.bellman.outcome import Stop
+from mdpkit.exact.bellman.stalls import HEADWAY
 from mdpkit.exact.linear.multichain import classes
 
 # After so many fruitless backups at the level of rounding, a narrower bracket is not to be had.

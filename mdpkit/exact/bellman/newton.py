@@ -1,0 +1,80 @@
+"""Newton's step on rho(h) = g, which solves (shift + L) x + g = rho under the greedy policy.
+
+That policy may well have a trap or several recurrent classes, where L alone is singular. The shift
+keeps x to the size of h while the residual is large, and fades with it.
+"""
+
+import math
+
+import numpy as np
+
+from mdpkit.core.arrays import EPS, Floats
+from mdpkit.exact.bellman.operator import Backup, Operator
+from mdpkit.exact.linear.krylov import KrylovSolver
+from mdpkit.exact.linear.multigrid import DENSE_STATES
+
+UNMOVED = 0.02  # the share by which a bracket may change, and still count as the same
+
+
+class Newton:
+    """`shift` is that of the last step, and `last_width` is the bracket's before that step."""
+
+    def __init__(self, operator: Operator, solver: KrylovSolver) -> None:
+        self.operator = operator
+        self.solver = solver
+        self.shift = operator.clock
+        self.last_width = math.inf
+        self._haste = 1.0  # by which the shift is divided
+        # The shift is that of a residual of at least this share of the largest cost.
+        self._shift_floor = 0.0 if operator.size <= DENSE_STATES else 0.01
+
+    @property
+    def held_back(self) -> bool:
+        """Whether the last step did little but swell h, since its shift was too large."""
+        return self._haste > 1
+
+    def step(self, h: Floats, backup: Backup, reduction: float, acceptable: float) -> Floats:
+        """The next h. The linear solve aims at `reduction`, and must reach `acceptable`."""
+        operator = self.operator
+        unmoved = math.isclose(backup.width, self.last_width, rel_tol=UNMOVED)
+        self.last_width = backup.width
+        rhs = backup.residual - backup.residual.mean()
+        h_span = float(np.ptp(h))
+        residual_size = max(float(np.abs(rhs).mean()), self._shift_floor * backup.cost_scale)
+        self.shift = self._allowed(residual_size / h_span / self._haste)
+        chain = operator.chain(backup.actions)
+        # A larger shift always makes the system easier, at the price of a shorter step.
+        while True:
+            solved = self.solver.solve(chain, self.shift, rhs, reduction)
+            if solved.reduction <= acceptable or not self.shift < operator.clock:
+                break
+            self.shift *= 10
+        span = float(np.ptp(solved.x))
+        if (self.shift - operator.discount_rate) * span > 0.1 * backup.width:
+            self._shift_floor /= 10  # the shift, not the solver, held this step back
+        # Where h only swells, the chain's slow modes lie far below the shift.
+        self._haste = 4 * self._haste if unmoved and span > 2 * h_span else 1.0
+        return h + solved.x
+
+    def out_of_traps(self, h: Floats, backup: Backup) -> Floats:
+        """The values of a policy that heads for the best state, if they are better than h.
+
+        Policy iteration alone would empty a long trap a few states at a time.
+        """
+        operator = self.operator
+        best = int(h.argmin())
+        heading = operator.heading_for(best, h, backup.actions)
+        if heading is None:
+            return h
+        actions, residual = heading
+        # This policy has no trap, so it needs hardly any shift.
+        slight = self._allowed(self.shift / 1000)
+        x = self.solver.solve(operator.chain(actions), slight, residual - residual.mean(), 1e-3).x
+        escaped = h + (x - x[best])
+        before = operator.backup(h)
+        after = operator.backup(escaped)
+        return escaped if after.high < before.high or after.width < before.width / 2 else h
+
+    def _allowed(self, shift: float) -> float:
+        operator = self.operator
+        return min(max(shift, operator.discount_rate, 16 * EPS * operator.clock), operator.clock)
