@@ -3,7 +3,8 @@
 The system is leak_i x_i + sum_j w_ij (x_i - x_j) = b_i. As in `state_reduction.py`, each move into
 an eliminated state is sent on to where that state leads. Each round takes many states at once: ones
 with few links, of which no two are neighbours. Lines, trees, rings and nearly deterministic chains
-then shrink by a fixed share in every round, however their states are numbered.
+then shrink by a fixed share in every round, however their states are numbered. States that lie
+before every cycle go first, in topological order, since they make no new link.
 """
 
 from typing import NamedTuple
@@ -54,18 +55,25 @@ def eliminate(
     rows = rows.copy()
     leaks = leaks.copy()
     pivots = np.empty(size)
-    left = np.arange(size, dtype=np.uint32)
     roles = np.zeros(size, np.uint8)
     places = np.zeros(size, np.uint32)
     entering = np.zeros(size, np.uint32)
     links = 0
-    for state in left:
+    for state in range(size):
         for e in range(rows[state, 0], rows[state, 2]):
             entering[columns[e]] += 1
             links += 1
-    inward = onward = spare = written = _no_steps(0)  # the last two take turns to hold the rows
-    inward_count = onward_count = work = 0
+    inward = spare = written = _no_steps(0)  # the last two take turns to hold the rows
+    onward = _no_steps(links)
     most_links = max(MOST_GROWTH * links, SMALL_LINKS) if shrinking else np.inf
+    left = np.empty(size, np.uint32)
+    onward_count = _peel(rows, columns, rates, leaks, entering, pivots, onward, left)
+    if onward_count < 0:
+        return Factors(TRAPPED, 0, pivots, inward, onward)
+    left = np.flatnonzero(entering).astype(np.uint32)
+    links -= onward_count
+    work = onward_count
+    inward_count = 0
     outcome = FACTORED
     while len(left):
         chosen, new_links, old_links = _choose(left, rows, columns, entering, roles)
@@ -126,6 +134,33 @@ def _substitute(inward: Steps, pivots: Floats, onward: Steps, rhs: Floats) -> Fl
 
 
 @loose_part
+def _peel(
+    rows: Array,
+    columns: Array,
+    rates: Floats,
+    leaks: Floats,
+    entering: Array,
+    pivots: Floats,
+    onward: Steps,
+    queue: Array,
+) -> int:
+    """Eliminate states that none enters, until none is left. Returns what `_pivot_on` does."""
+    head = tail = count = 0
+    for state in range(len(rows)):
+        queue[tail] = state
+        tail += entering[state] == 0
+    while head < tail and count >= 0:
+        state = queue[head]
+        head += 1
+        count = _pivot_on(state, rows, columns, rates, leaks, pivots, onward, count)
+        for e in range(rows[state, 0], rows[state, 2]):
+            entering[columns[e]] -= 1
+            queue[tail] = columns[e]  # which has room, since that state is not in it yet
+            tail += entering[columns[e]] == 0
+    return count
+
+
+@loose_part
 def _choose(
     left: Array, rows: Array, columns: Array, entering: Array, roles: Array
 ) -> tuple[int, int, int]:
@@ -167,20 +202,35 @@ def _pivot(
     onward: Steps,
     count: int,
 ) -> int:
-    """Record the chosen states' rows. Returns the new count of steps, or -1 at a trap."""
+    """Record the chosen states' rows. Returns what `_pivot_on` does."""
     for state in left:
         entering[state] = 0
-        if roles[state] != CHOSEN:
-            continue
-        pivot = leaks[state]
-        for e in range(rows[state, 0], rows[state, 2]):
-            pivot += rates[e]
-        if pivot == 0:
-            return -1
-        pivots[state] = pivot
-        for e in range(rows[state, 0], rows[state, 2]):
-            _record(onward, count, state, columns[e], rates[e] / pivot)
-            count += 1
+        if roles[state] == CHOSEN and count >= 0:
+            count = _pivot_on(state, rows, columns, rates, leaks, pivots, onward, count)
+    return count
+
+
+@loose_part
+def _pivot_on(
+    state: int,
+    rows: Array,
+    columns: Array,
+    rates: Floats,
+    leaks: Floats,
+    pivots: Floats,
+    onward: Steps,
+    count: int,
+) -> int:
+    """Record the state's row. Returns the new count of steps, or -1 at a trap."""
+    pivot = leaks[state]
+    for e in range(rows[state, 0], rows[state, 2]):
+        pivot += rates[e]
+    if pivot == 0:
+        return -1
+    pivots[state] = pivot
+    for e in range(rows[state, 0], rows[state, 2]):
+        _record(onward, count, state, columns[e], rates[e] / pivot)
+        count += 1
     return count
 
 
