@@ -30,9 +30,10 @@ DENSE_STATES = 90  # so few are solved directly
 MOST_REWEIGHINGS = 8
 SETTLED = 0.3  # the mean change in the occupation's logarithm at which reweighing ends
 # The level below is visited twice, as in a W-cycle, if it is this many times cheaper. It must also
-# have so many states, since on a smaller one a second visit costs more in calls than it saves.
+# have so many states or rates, or else a second visit costs more in calls than it saves.
 W_CYCLE_SHRINKAGE = 2.5
 W_CYCLE_STATES = 5000
+W_CYCLE_RATES = 50_000
 
 
 @dataclass
@@ -146,7 +147,8 @@ class Multigrid:
             aggregates = given[depth] if depth < len(given) else pairwise_aggregates(chain, mass)
             coarse = aggregates.merge(chain, mass)
             cheap = W_CYCLE_SHRINKAGE * coarse.chain.work < chain.work
-            twice = cheap and aggregates.size > W_CYCLE_STATES
+            large = aggregates.size > W_CYCLE_STATES or len(coarse.chain.rates) > W_CYCLE_RATES
+            twice = cheap and large
             self.levels.append(Level(smoother, aggregates, coarse.shares, sizes, twice))
             sizes = aggregates.restrict(sizes, np.ones(chain.size))
             smoother = Smoother(coarse.chain, self.shift)
