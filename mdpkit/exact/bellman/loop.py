@@ -5,6 +5,8 @@ from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from mdpkit.core.arrays import Floats
 from mdpkit.core.budget import STOPS
 from mdpkit.core.errors import ModelError
@@ -52,8 +54,10 @@ def iterate_until(
         stop = rule.stop(h, backup)
         if stop is not None:
             return LastBackup(h, backup, stop)
-        h = method.advance(h, backup, rule.needed)
-        h -= h[0]
+        # No method is trusted. If its h overflows, the rule sees that in the next backup.
+        with np.errstate(over="ignore", invalid="ignore"):
+            h = method.advance(h, backup, rule.needed)
+            h -= h[0]
 
 
 def iterate_uniformly(

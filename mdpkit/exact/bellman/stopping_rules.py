@@ -59,7 +59,9 @@ class NarrowBracket:
 
     def stop(self, h: Floats, backup: Backup) -> Stop | None:
         # The kernels' min and max pass over a NaN, but the sum does not.
-        if not math.isfinite(backup.width + backup.residual.sum()):
+        with np.errstate(over="ignore", invalid="ignore"):
+            finite = math.isfinite(backup.width + backup.residual.sum())
+        if not finite:
             return Stop.OVERFLOW
         certificate = Certificate.of(self.operator, h, backup, self.start, self.tol)
         narrow = certificate.excess <= 1
