@@ -6,8 +6,9 @@ from scipy.sparse import csr_array
 
 import mdpkit as mk
 from mdpkit.exact.bellman import loop
+from mdpkit.exact.bellman.matrix_operator import MatrixOperator
 from mdpkit.exact.linear import krylov
-from mdpkit.exact.shortest_path import component_gain, many_digits, strategies, uniform_error
+from mdpkit.exact.shortest_path import component_gain, many_digits, strategies
 
 
 def walk(size, ups, costs, numbers=None, ending=False):
@@ -142,10 +143,10 @@ def rough_terrain(side, seed):
     return mk.MDP.from_pairs(*np.divmod(np.arange(4 * size), 4), moves, costs=costs.repeat(4))
 
 
-def test_sweeps_out_of_traps_save_backups(monkeypatch):
+def test_improving_sweeps_save_backups(monkeypatch):
     model = rough_terrain(90, 0)
     backups = mk.solve(model, mk.Total()).iterations
-    monkeypatch.setattr(uniform_error, "_OutOfTraps", lambda method, *_: method)
+    monkeypatch.setattr(MatrixOperator, "improved", lambda *_: None)
     assert mk.solve(model, mk.Total()).iterations > 1.2 * backups
 
 

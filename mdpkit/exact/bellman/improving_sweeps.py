@@ -10,28 +10,108 @@ import math
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.threads import loose_kernel, loose_part
+from mdpkit.core.threads import loose_kernel, loose_part, run_blocks
 from mdpkit.exact.links import Links
+
+MOST_SWEEPS = 8
+# The sweeps end with one whose switches of action are no more than this share of those so far, or
+# than this share of the states.
+FEW_SWITCHES = 0.1
+FEW_STATES = 0.002
+# A step towards a state costs at least this share of the gain. Were it free, the way would be any.
+LEAST_COST = 1e-6
+
+
+def improve(
+    links: Links,
+    order: Array,
+    blocks: list[int],
+    discount: float,
+    shift: float,
+    h: Floats,
+    policy: Array,
+) -> Floats:
+    """The values after sweeps back and forth in this order. `shift` acts as the discount rate.
+
+    Each block of places in the order must hold the states with those numbers. It sees the other
+    blocks as the last sweep left them, so results do not depend on timing.
+    """
+    size = len(h)
+    held = np.empty(size)
+    run_blocks(_hold, blocks, links, discount, shift, h, policy, held)
+    values = np.tile(h, 2)  # now, and after the last sweep
+    rows = policy.copy()
+    switched = 0
+    for turn in range(MOST_SWEEPS):
+        data = (links, order, turn % 2 == 1, discount, shift, held, values, rows)
+        switches = sum(run_blocks(_sweep, blocks, *data))
+        values[size:] = values[:size]
+        switched += switches
+        # The first sweep may have gone against the news.
+        few = max(FEW_SWITCHES * switched, FEW_STATES * size) if turn else 0
+        if switches <= few:
+            break
+    return values[:size].copy()
 
 
 @loose_kernel()
-def improve(
-    links: Links, order: Array, discount: float, shift: float, h: Floats, policy: Array
-) -> Floats:
-    """The values after a sweep in this order and one back. `shift` acts as the discount rate."""
-    held = np.empty(len(h))
-    for state in range(len(h)):
-        held[state] = _row(links, discount, h, state, policy[state])[0]
-    improved = h.copy()
-    for turn in range(2 * len(order)):
-        state = order[min(turn, 2 * len(order) - 1 - turn)]
-        target = held[state] + shift * (improved[state] - h[state])
+def _hold(
+    lo: int,
+    hi: int,
+    links: Links,
+    discount: float,
+    shift: float,
+    h: Floats,
+    policy: Array,
+    held: Floats,
+) -> None:
+    """The policy's residuals under the shift, which the sweeps take for the gain."""
+    for state in range(np.uint64(lo), np.uint64(hi)):
+        held[state] = _residual(links, discount, h, state, policy[state]) - shift * h[state]
+
+
+@loose_kernel()
+def _sweep(
+    lo: int,
+    hi: int,
+    links: Links,
+    order: Array,
+    backward: bool,
+    discount: float,
+    shift: float,
+    held: Floats,
+    values: Floats,
+    rows: Array,
+) -> int:
+    """Lower each value until no row's residual is below the one held. Returns the switches."""
+    offsets, indptr, indices, data, costs = links
+    one = np.uint64(1)
+    size = np.uint64(len(held))
+    first = np.uint64(lo)
+    length = np.uint64(hi - lo)
+    switches = 0
+    for turn in range(lo, hi):
+        state = np.uint64(order[np.uint64(lo + hi - 1 - turn if backward else turn)])
+        here = values[state]
+        target = held[state] + shift * here
         step = 0.0
-        for row in range(links.offsets[state], links.offsets[state + 1]):
-            residual, leaving = _row(links, discount, improved, state, row)
-            step = min(step, (residual - target) / (shift + leaving))
-        improved[state] += step
-    return improved
+        best_row = np.uint64(rows[state])
+        e = np.uint64(indptr[np.uint64(offsets[state])])
+        for row in range(np.uint64(offsets[state]), np.uint64(offsets[state + one])):
+            drift = leaving = 0.0
+            end = np.uint64(indptr[row + one])
+            while e < end:
+                to = np.uint64(indices[e])
+                drift += data[e] * (values[to if to - first < length else to + size] - here)
+                leaving += data[e] if to != state else 0.0
+                e += one
+            change = (costs[row] + discount * drift - target) / (shift + discount * leaving)
+            best_row = row if change < step else best_row
+            step = change if change < step else step
+        values[state] = here + step
+        switches += best_row != np.uint64(rows[state])
+        rows[state] = best_row
+    return switches
 
 
 @loose_kernel()
@@ -44,7 +124,7 @@ def head_for(
     values in a trap do not hold the news back.
     """
     anchor = order[0]
-    gain = _row(links, discount, h, anchor, policy[anchor])[0]
+    gain = _residual(links, discount, h, anchor, policy[anchor])
     heading = policy.copy()
     values = np.full(len(h), np.nan)
     values[anchor] = 0.0
@@ -56,23 +136,23 @@ def head_for(
                 if not math.isnan(values[links.indices[e]]):
                     total += links.data[e] * values[links.indices[e]]
                     nearer += links.data[e]
-            value = (max(links.costs[row] - gain, 0.0) + total) / nearer if nearer else np.inf
+            cost = max(links.costs[row] - gain, LEAST_COST * abs(gain))
+            value = (cost + total) / nearer if nearer else np.inf
             if value < best:
                 best = value
                 heading[state] = row
         values[state] = best
     for state in range(len(h)):
         values[state] = (
-            _row(links, discount, h, state, heading[state])[0] - (1 - discount) * h[state]
+            _residual(links, discount, h, state, heading[state]) - (1 - discount) * h[state]
         )
     return heading, values
 
 
 @loose_part
-def _row(links: Links, discount: float, h: Floats, state: int, row: int) -> tuple[float, float]:
-    """The row's cost plus the drift of h, and its rate of leaving the state."""
-    drift = leaving = 0.0
+def _residual(links: Links, discount: float, h: Floats, state: int, row: int) -> float:
+    """The row's cost plus the drift of h."""
+    drift = 0.0
     for e in range(links.indptr[np.uint64(row)], links.indptr[np.uint64(row + 1)]):
         drift += links.data[e] * (h[links.indices[e]] - h[state])
-        leaving += links.data[e] * (links.indices[e] != state)
-    return links.costs[np.uint64(row)] + discount * drift, discount * leaving
+    return links.costs[np.uint64(row)] + discount * drift

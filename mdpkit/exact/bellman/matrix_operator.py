@@ -105,8 +105,15 @@ class MatrixOperator(Operator):
     def chain(self, actions: Array) -> Chain:
         return Chain.from_rows(self._matrix, actions, self.discount)
 
-    def improved(self, h: Floats, actions: Array, shift: float) -> Floats:
-        return improve(self._links, self._graph.ordering[1], self.discount, shift, h, actions)
+    def improved(self, h: Floats, actions: Array, shift: float, stalled: bool) -> Floats:
+        """The states' own order is kind to the cache. After a stall, one is found by a search."""
+        if stalled:
+            order = self._graph.ordering[1]
+            blocks = [0, self.size]
+        else:
+            order = np.arange(self.size, dtype=np.uint32)
+            blocks = self._blocks
+        return improve(self._links, order, blocks, self.discount, shift, h, actions)
 
     def heading_for(self, state: int, h: Floats, actions: Array) -> tuple[Array, Floats]:
         graph = self._graph

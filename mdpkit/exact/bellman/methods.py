@@ -28,7 +28,7 @@ from mdpkit.exact.linear.multigrid import DENSE_STATES
 # How far a policy is evaluated while it is still changing.
 ROUGH = 0.08
 # A switching curve can move by only one state for each backup, and a backup is far cheaper
-# than an evaluation, so each evaluation is followed by a few.
+# than an evaluation, so each evaluation is followed by a few, unless the operator has sweeps.
 BACKUPS_BETWEEN = 3
 
 
@@ -120,12 +120,20 @@ class PolicyIteration(Method):
         stalls = self._stalls
         stalls.note(backup.width, excused=newton.held_back)
         reduction = stalls.tightened(_reduction(backup.width, newton.last_width, needed))
-        h = newton.step(h, backup, reduction, stalls.acceptable())
+        stepped = newton.step(h, backup, reduction, stalls.acceptable())
         exact = self.solver.exact
-        self._backups_due = self._backups_between() + stalls.extra_backups(exact)
-        if stalls.blame_policy(exact):
-            h = self.operator.improved(h, backup.actions, newton.shift)
-        return newton.out_of_traps(h, backup) if stalls.take_escape(exact) else h
+        between = self._backups_between()
+        self._backups_due = between + stalls.extra_backups(exact)
+        escaped = newton.out_of_traps(h, backup, stepped) if stalls.take_escape(exact) else None
+        if escaped is not None:
+            return escaped
+        stalled = stalls.blame_policy(exact)
+        if between or stalled:
+            improved = self.operator.improved(stepped, backup.actions, newton.shift, stalled)
+            if improved is not None:
+                self._backups_due -= between
+                return improved
+        return stepped
 
     def _backups_between(self) -> int:
         if self.operator.size <= DENSE_STATES or isinstance(self.operator, FixedOperator):

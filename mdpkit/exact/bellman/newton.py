@@ -10,10 +10,11 @@ import numpy as np
 
 from mdpkit.core.arrays import EPS, Floats
 from mdpkit.exact.bellman.operator import Backup, Operator
+from mdpkit.exact.linear.incomplete_lu import Smoother
 from mdpkit.exact.linear.krylov import KrylovSolver
 from mdpkit.exact.linear.multigrid import DENSE_STATES
 
-UNMOVED = 0.02  # the share by which a bracket may change, and still count as the same
+UNMOVED = 0.15  # the share by which a bracket may change, and still count as the same
 
 
 class Newton:
@@ -39,7 +40,7 @@ class Newton:
         unmoved = math.isclose(backup.width, self.last_width, rel_tol=UNMOVED)
         self.last_width = backup.width
         rhs = backup.residual - backup.residual.mean()
-        h_span = float(np.ptp(h))
+        h_span = float(h.max() - h.min())
         residual_size = max(float(np.abs(rhs).mean()), self._shift_floor * backup.cost_scale)
         self.shift = self._allowed(residual_size / h_span / self._haste)
         chain = operator.chain(backup.actions)
@@ -49,23 +50,24 @@ class Newton:
             if solved.reduction <= acceptable or not self.shift < operator.clock:
                 break
             self.shift *= 10
-        span = float(np.ptp(solved.x))
+        span = float(solved.x.max() - solved.x.min())
         if (self.shift - operator.discount_rate) * span > 0.1 * backup.width:
             self._shift_floor /= 10  # the shift, not the solver, held this step back
         # Where h only swells, the chain's slow modes lie far below the shift.
         self._haste = 4 * self._haste if unmoved and span > 2 * h_span else 1.0
         return h + solved.x
 
-    def out_of_traps(self, h: Floats, backup: Backup) -> Floats:
-        """The values of a policy that heads for the best state, if they are better than h.
+    def out_of_traps(self, last_h: Floats, backup: Backup, h: Floats) -> Floats | None:
+        """The values of a policy that heads for the cheapest state, if they are better than h.
 
-        Policy iteration alone would empty a long trap a few states at a time.
+        Policy iteration alone would empty a long trap a few states at a time. The last step went
+        from `last_h` and its backup to h.
         """
         operator = self.operator
-        best = int(h.argmin())
+        best = self._cheapest_state(last_h, backup)
         heading = operator.heading_for(best, h, backup.actions)
         if heading is None:
-            return h
+            return None
         actions, residual = heading
         # This policy has no trap, so it needs hardly any shift.
         slight = self._allowed(self.shift / 1000)
@@ -73,7 +75,18 @@ class Newton:
         escaped = h + (x - x[best])
         before = operator.backup(h)
         after = operator.backup(escaped)
-        return escaped if after.high < before.high or after.width < before.width / 2 else h
+        return escaped if after.high < before.high or after.width < before.width / 2 else None
+
+    def _cheapest_state(self, h: Floats, backup: Backup) -> int:
+        """The state whose costs ahead are least, under the greedy policy of this backup of h.
+
+        The least h will not do, since rough solves leave pits in it.
+        """
+        chain = self.operator.chain(backup.actions)
+        system = Smoother(chain, self.operator.discount_rate)
+        # The residual of h is the costs less (discount rate + L) h.
+        costs = system.residual(backup.residual, -h, 0.0, adjoint=False)
+        return int(self.solver.solve(chain, self.shift, costs - costs.mean(), 1e-3).x.argmin())
 
     def _allowed(self, shift: float) -> float:
         operator = self.operator

@@ -86,12 +86,13 @@ class Operator(ABC):
         """The sweeps under the actions of a backup."""
         return ChainSweeper(self.chain(actions), self.discount_rate)
 
-    def improved(self, h: Floats, actions: Array, shift: float) -> Floats:
+    def improved(self, h: Floats, actions: Array, shift: float, stalled: bool) -> Floats | None:
         """From the values h of a policy, ones whose greedy policy has gone several backups ahead.
 
-        `shift` is the discount rate that the evaluation had.
+        `shift` is the discount rate that the evaluation had. It may take more trouble if the
+        iteration has `stalled`.
         """
-        return h
+        return None
 
     def heading_for(self, state: int, h: Floats, actions: Array) -> tuple[Array, Floats] | None:
         """Actions that head for this state from everywhere, and the residual of h under them."""
