@@ -106,7 +106,7 @@ def _sweep(
                 leaving += data[e] if to != state else 0.0
                 e += one
             change = (costs[row] + discount * drift - target) / (shift + discount * leaving)
-            best_row = row if change < step else best_row
+            best_row = np.uint64(row) if change < step else best_row
             step = change if change < step else step
         values[state] = here + step
         switches += best_row != np.uint64(rows[state])
