@@ -107,10 +107,17 @@ class KrylovSolver:
         return grid
 
     def _direct(self, top: Smoother) -> Preconditioner | None:
-        """An effort that was enough is tried again at once, and a greater one after setbacks."""
+        """An effort that was enough is tried again at once, and a greater one after setbacks.
+
+        A chain that only just outgrows the least effort, as one does after a simpler policy's,
+        waits for none.
+        """
         if self._setbacks_before_lu > 0:
             return None
         direct = factored(top, EFFORTS[min(self._failed_lus, len(EFFORTS) - 1)])
+        if direct is None and self.exact and not self._failed_lus:
+            self._failed_lus = 1
+            direct = factored(top, EFFORTS[1])
         if direct is None:
             waits = SETBACKS_BEFORE_ANOTHER_LU if self._failed_lus else SETBACKS_BEFORE_LU
             self._setbacks_before_lu = waits
