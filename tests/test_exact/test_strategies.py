@@ -6,6 +6,7 @@ from scipy.sparse import csr_array
 
 import mdpkit as mk
 from mdpkit.exact.bellman import loop
+from mdpkit.exact.bellman.matrix_operator import MatrixOperator
 from mdpkit.exact.linear import krylov
 from mdpkit.exact.shortest_path import (
     component_gain,
@@ -158,12 +159,12 @@ def test_a_front_alone_solves_rough_terrain(monkeypatch, no_topological_route):
     assert (model.costs + model.transitions @ values >= (1 - 1e-6) * values[model.states]).all()
 
 
-def test_sweeps_out_of_traps_save_backups(monkeypatch):
+def test_improving_sweeps_save_backups(monkeypatch):
     """As on a terrain that is too slow for a front."""
     monkeypatch.setattr(gauss_seidel, "advance_front", lambda *_: (1, 1, 10**6))
     model = rough_terrain(90, 0)
     backups = mk.solve(model, mk.Total()).iterations
-    monkeypatch.setattr(uniform_error, "_OutOfTraps", lambda method, *_: method)
+    monkeypatch.setattr(MatrixOperator, "improved", lambda *_: None)
     assert mk.solve(model, mk.Total()).iterations > 1.2 * backups
 
 
