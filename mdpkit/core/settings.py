@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from mdpkit.core.arrays import Floats
 from mdpkit.core.budget import Budget
@@ -28,8 +28,20 @@ ALIASES = {
 FINITE_TOLERANCE = 1e-6
 
 
+class Stage(NamedTuple):
+    """How far a search through growing regions has come."""
+
+    extents: list[float]  # of the region
+    tol: float  # of its models
+
+
 class Resumable(Protocol):
     """Where an iteration keeps its relative values h, so that a later one can go on from them."""
+
+    stage: Stage | None  # of what was kept, if that was by such a search
+
+    def enter(self, stage: Stage, below: Floats | None) -> None:
+        """Now h is that of this stage's lower model, or if that is `below`, of its upper one."""
 
     def has_guess(self) -> bool: ...
 
@@ -65,7 +77,7 @@ class Settings:
         if self.checkpoint is not None:
             raise ModelError(
                 f"checkpoint: {what} keeps none. Leave it out. It is for the average or a discount "
-                "on a process, a capped network or a weakly coupled problem."
+                "on a process, a network or a weakly coupled problem."
             )
 
     def quiet(self, **changes: Any) -> "Settings":

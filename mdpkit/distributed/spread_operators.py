@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
+from mpi4py import MPI
 from scipy.sparse import csr_array
 
 from mdpkit.core.arrays import Array, Floats
@@ -11,12 +12,15 @@ from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import TooLarge
 from mdpkit.core.mdp import SparseMDP
 from mdpkit.distributed.spread_gmres import Partition, SpreadSolver, worth_spreading
+from mdpkit.distributed.spread_grid import SpreadGrid, can_spread, own_lines, states_around
 from mdpkit.distributed.spread_vectors import WORLD, Halo, Spread, share_of, sparse_array
 from mdpkit.exact.bellman.matrix_operator import MatrixOperator
 from mdpkit.exact.bellman.operator import Backup, Operator
+from mdpkit.exact.bellman.policy_solver import ChainSolver, PolicySolver
 from mdpkit.exact.linear.chain import MAX_ENTRIES, Chain
 from mdpkit.exact.linear.krylov import Preconditioning
 from mdpkit.lattice.actions import effort_of
+from mdpkit.lattice.multigrid.stencil_solver import StencilSolver
 from mdpkit.lattice.settling import conduct_under
 from mdpkit.lattice.stencils import stencil
 from mdpkit.lattice.stencils.lattice_operator import (
@@ -26,9 +30,11 @@ from mdpkit.lattice.stencils.lattice_operator import (
     NO_ERRORS,
     LatticeOperator,
 )
+from mdpkit.lattice.stencils.policy_words import EventMoves, fill_words
 from mdpkit.lattice.stencils.switching import OpenSwitches, proved_range
 from mdpkit.lattice.truncation.coarsening import coarser, prolong_lines
 from mdpkit.lattice.truncation.region import Region
+from mdpkit.lattice.truncation.region_memory import stored_bytes
 
 CHUNK = 2**16  # states that are listed at a time
 
@@ -43,8 +49,13 @@ class SpreadOperator(Operator):
         """The multigrid's levels, where the states have a geometry."""
         return ()
 
-    def linear_solver(self, tick: Callable[[], None], rung: Preconditioning) -> SpreadSolver:
-        return SpreadSolver(self.halo, self.partitions, tick, rung)
+    @property
+    def own(self) -> range:
+        """This rank's states."""
+        return range(*share_of(self.size))
+
+    def linear_solver(self, tick: Callable[[], None], rung: Preconditioning) -> PolicySolver:
+        return ChainSolver(self.chain, SpreadSolver(self.halo, self.partitions, tick, rung))
 
     def zeros(self) -> Floats:
         return np.zeros(self.halo.size - len(self.halo.ghosts)).view(Spread)
@@ -60,17 +71,45 @@ class SpreadNetwork(SpreadOperator):
         self.size = whole.size
         self.discount_rate = whole.discount_rate
         self.clock = whole.clock
-        if self.size * whole.events.width > MAX_ENTRIES:
+        self._takes_stencils = whole.takes_stencils and can_spread(whole.region)
+        if not self._takes_stencils and self.size * whole.events.width > MAX_ENTRIES:
             raise TooLarge(f"cap: {self.size:,} states have more than {MAX_ENTRIES:,} transitions.")
-        self.lo, self.hi = share_of(self.size)
+        self.lo = self.own.start
+        self.hi = self.own.stop
         # An event changes the first queue by one at most, and the states are in its order.
         self.end_states = whole.region.states_at(np.array([self.lo, self.hi - 1]))
-        self.window = _around(whole.region, self.end_states[:, 0], 1)
+        least, most = self.end_states[:, 0].tolist()
+        self.window = states_around(whole.region, least - 1, most + 1)
         ghosts = np.r_[self.window.start : self.lo, self.hi : self.window.stop]
         self.halo = Halo(self.hi - self.lo, ghosts)
         self.h = sparse_array((self.size,), float)
         self.residual = sparse_array((self.size,), float)
         self.actions = sparse_array((self.size, whole.events.action_size), np.int16)
+
+    @property
+    def own(self) -> range:
+        """With stencils it has whole lines."""
+        if not self._takes_stencils:
+            return super().own
+        lines = own_lines(self.whole.region)
+        return range(*self.whole.region.index.line_starts[[lines.start, lines.stop]].tolist())
+
+    def linear_solver(self, tick: Callable[[], None], rung: Preconditioning) -> PolicySolver:
+        stored = partial(super().linear_solver, tick, rung)
+        if not self._takes_stencils:
+            return stored()
+        whole = self.whole
+        made = EventMoves.of(whole.events, whole.region, False, self.clock)
+
+        def fill(actions: Array, words: Array) -> None:
+            self.actions[self.lo : self.hi] = actions
+            model = (whole.events, whole.region.index, whole.boundary)
+            fill_words(self.lo, self.hi, *model, made, self.actions, words)
+
+        memory = WORLD.allreduce(whole.budget.memory(), MPI.MIN)
+        fits = stored_bytes(whole.events, whole.region) <= memory
+        grid = SpreadGrid(whole.region, made.moves)
+        return StencilSolver(grid, fill, self.clock, tick, rung, stored if fits else None)
 
     def backup(self, h: Floats) -> Backup:
         whole = self.whole
@@ -137,7 +176,8 @@ class SpreadNetwork(SpreadOperator):
     def _prolonged(self, half: Region, h: Floats) -> Floats:
         """This rank's part of the h that the coarse model's gives."""
         region = self.whole.region
-        window = _around(half, self.end_states[:, 0] // 2, 3)
+        least, most = (self.end_states[:, 0] // 2).tolist()
+        window = states_around(half, least - 3, most + 3)
         halo = Halo(len(h), np.arange(window.start, window.stop))
         known = sparse_array((half.size,), float)
         known[halo.numbers()] = halo.refresh(halo.widened(h))
@@ -145,15 +185,6 @@ class SpreadNetwork(SpreadOperator):
         first, last = np.searchsorted(region.index.line_starts, [self.lo, self.hi - 1], "right")
         prolong_lines([first - 1, last], known, half, region, 2.0, out)
         return out[self.lo : self.hi].copy().view(Spread)
-
-
-def _around(region: Region, firsts: Array, margin: int) -> slice:
-    """The states whose first queue is within `margin` of this range."""
-    corners = np.zeros((2, len(region.limits)), np.int64)
-    corners[0, 0] = min(max(firsts[0] - margin, 0), region.limits[0])
-    corners[1, 0] = firsts[1] + margin + 1
-    begin, end = region.locate(corners).tolist()
-    return slice(begin, end if end >= 0 else region.size)
 
 
 class SpreadModes(SpreadNetwork):

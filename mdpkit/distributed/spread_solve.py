@@ -17,6 +17,7 @@ from mdpkit.core.errors import MDPKitError, ModelError
 from mdpkit.core.mdp import SparseMDP
 from mdpkit.core.results import Details, Solution
 from mdpkit.core.settings import Settings
+from mdpkit.core.threads import sharing_cores
 from mdpkit.distributed.led_solve import solve_led
 from mdpkit.distributed.spread_operators import (
     SpreadMatrix,
@@ -24,7 +25,7 @@ from mdpkit.distributed.spread_operators import (
     SpreadNetwork,
     SpreadOperator,
 )
-from mdpkit.distributed.spread_vectors import WORLD, share_of
+from mdpkit.distributed.spread_vectors import WORLD
 from mdpkit.exact.bellman.outcome import Iteration, Stop, rewarding
 from mdpkit.exact.graph.end_components import Graph
 from mdpkit.exact.iteration import iterate
@@ -125,7 +126,8 @@ def _iterate_together(
     settings = replace(settings, method="policy-iteration", budget=budget)
     if problem.maximize:
         settings = rewarding(settings)
-    return iterate(operator, settings, problem.start).uninterrupted()
+    with sharing_cores(WORLD.size):
+        return iterate(operator, settings, problem.start).uninterrupted()
 
 
 def _solution(run: Iteration, operator: SpreadOperator, problem: FiniteProblem) -> Solution:
@@ -141,7 +143,7 @@ def _solution(run: Iteration, operator: SpreadOperator, problem: FiniteProblem) 
         problem.criterion,
         problem.scope,
         policy,
-        RankStates(range(*share_of(problem.size))),
+        RankStates(operator.own),
         maximize=problem.maximize,
         ranks=WORLD.size,
     )

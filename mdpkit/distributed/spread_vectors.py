@@ -1,6 +1,7 @@
 """Vectors that are spread over the ranks, and the ghost entries that neighbours exchange."""
 
 import mmap
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -100,4 +101,7 @@ def sparse_array(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """
     size = max(int(np.prod(shape)) * np.dtype(dtype).itemsize, 1)
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0)
-    return np.ndarray(shape, dtype, mmap.mmap(-1, size, flags))
+    pages = mmap.mmap(-1, size, flags)
+    with suppress(AttributeError, OSError):  # as NumPy does, since small pages are slow to claim
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(shape, dtype, pages)

@@ -19,7 +19,7 @@ def effort_of(events: Events, actions: Array) -> Floats:
     """[batch, options]: the number of servers that the actions put on each option."""
     entries = np.require(actions, np.int64, ["C", "W"]).reshape(-1, events.action_size)
     effort = np.empty((len(entries), events.options))
-    _fill_efforts(events.first, events.crew, entries, effort)
+    fill_efforts(events.first, events.crew, entries, effort)
     return effort
 
 
@@ -94,6 +94,6 @@ def fill_effort(first: Array, crew: Array, action: Array, effort: Floats) -> Non
 
 
 @lean_kernel
-def _fill_efforts(first: Array, crew: Array, actions: Array, effort: Floats) -> None:
+def fill_efforts(first: Array, crew: Array, actions: Array, effort: Floats) -> None:
     for i in range(len(actions)):
         fill_effort(first, crew, actions[i], effort[i])

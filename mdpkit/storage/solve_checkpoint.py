@@ -11,7 +11,8 @@ import numpy as np
 
 from mdpkit.core.arrays import Floats
 from mdpkit.core.errors import ModelError
-from mdpkit.storage.archive import read_archive, write_archive
+from mdpkit.core.settings import Stage
+from mdpkit.storage.archive import Header, read_archive, write_archive
 from mdpkit.storage.atomic import PathLike
 from mdpkit.storage.checkpoints import check_same_run
 from mdpkit.storage.rewritten_file import RewrittenFile
@@ -25,22 +26,34 @@ class SolveCheckpoint(RewrittenFile):
         """`identity` tells this solve from others. Any other file is refused here, before work."""
         super().__init__(path)
         self.identity = identity
-        self._size: int | None = None  # of h, once the operator is known
+        self.stage: Stage | None = None
+        self._names: list[str] = []  # of the arrays in the file
+        self._entered: Stage | None = None
+        self._below: Floats | None = None
         self.read()
 
+    def enter(self, stage: Stage, below: Floats | None) -> None:
+        self._entered = stage
+        self._below = below
+
     def has_guess(self) -> bool:
-        return self.path.exists()
+        regions = [stage and stage.extents for stage in (self.stage, self._entered)]
+        return self.path.exists() and self._name in self._names and regions[0] == regions[1]
 
     def guess(self, size: int) -> Floats:
-        self._size = size
-        h = self.read()
-        return np.zeros(size) if h is None else h
+        h = self.read().get(self._name) if self.has_guess() else None
+        if h is None:
+            return np.zeros(size)
+        if len(h) != size:
+            raise self._incomplete()
+        h -= h[0]
+        return h
 
-    def read(self) -> Floats | None:
-        """None if there is no file."""
+    def read(self) -> dict[str, Floats]:
+        """The arrays by name, of which there are none if there is no file."""
         stamp = self._stamp()
         if stamp is None:
-            return None
+            return {}
         try:
             header, arrays = read_archive(self.path, FORMAT, VERSION)
         except ModelError as error:
@@ -49,13 +62,12 @@ class SolveCheckpoint(RewrittenFile):
                 f"another name. ({error})"
             ) from None
         check_same_run(self.path, header, self.identity)
-        h = arrays.get("h", np.empty(0))
-        is_vector = h.dtype == np.float64 and h.shape == (self._size or h.size,) and h.size > 0
-        if not (is_vector and math.isfinite(h.sum())):
-            raise ModelError(f"{self.path}: it lacks a finite value for each state. Delete it.")
+        if "h" not in arrays or not all(map(_is_finite_vector, arrays.values())):
+            raise self._incomplete()
+        self.stage = self._stage_in(header)
+        self._names = list(arrays)
         self._last_seen = stamp
-        h -= h[0]
-        return h
+        return arrays
 
     @contextmanager
     def keeping(self) -> Iterator[Callable[[Floats], None]]:
@@ -64,12 +76,15 @@ class SolveCheckpoint(RewrittenFile):
         It holds no copy, and no h that the loop itself has dropped.
         """
         unwritten: list[Floats] = []
+        is_in_file = self.has_guess()
 
         def keep(h: Floats) -> None:
-            unwritten[:] = [h]
-            if self.due():
-                self._write(h)
-                unwritten.clear()
+            nonlocal is_in_file
+            # Writing the guess back would only lose the upper model's h beside it.
+            unwritten[:] = [] if is_in_file else [h]
+            is_in_file = False
+            if unwritten and self.due():
+                self._write(unwritten.pop())
 
         try:
             yield keep
@@ -77,10 +92,36 @@ class SolveCheckpoint(RewrittenFile):
             if unwritten:
                 self._write(unwritten.pop())
 
+    @property
+    def _name(self) -> str:
+        return "h" if self._below is None else "upper"
+
     def _write(self, h: Floats) -> None:
+        arrays = {"h": h} if self._below is None else {"h": self._below, "upper": h}
+        header = {**self.identity, "stage": self._entered and self._entered._asdict()}
+
         # Doubles hardly shrink, and deflating them would take ten times as long as the write.
         def write() -> None:
-            write_archive(self.path, FORMAT, VERSION, self.identity, {"h": h}, compress=False)
+            write_archive(self.path, FORMAT, VERSION, header, arrays, compress=False)
+            self.stage = self._entered
+            self._names = list(arrays)
 
         if h.any() and math.isfinite(h.sum()):  # otherwise there is nothing to go on from
             self._rewrite(write)
+
+    def _stage_in(self, header: Header) -> Stage | None:
+        match header.get("stage"):
+            case None:
+                return None
+            case {"extents": list(extents), "tol": float(tol)} if 0 < tol < 1 and all(
+                isinstance(extent, float) and 0 <= extent < math.inf for extent in extents
+            ):
+                return Stage(extents, tol)
+        raise ModelError(f"{self.path}: its stage is damaged. Delete it.")
+
+    def _incomplete(self) -> ModelError:
+        return ModelError(f"{self.path}: it lacks a finite value for each state. Delete it.")
+
+
+def _is_finite_vector(h: Floats) -> bool:
+    return h.dtype == np.float64 and h.ndim == 1 and h.size > 0 and math.isfinite(h.sum())

@@ -63,7 +63,6 @@ def solve(model: Model, criterion: Criterion, settings: Settings, cap: object = 
             return solve_finite(problem, settings, owner)
         return amended(lambda: solve_finite(problem, settings), lambda _: {"capped_model": owner})
     if offers(model, Provable):
-        settings.refuse_checkpoint("a solve with no cap")
         provable = model
         return amended(
             lambda: provable.prove_optimum(criterion, settings),

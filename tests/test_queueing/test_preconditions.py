@@ -23,12 +23,10 @@ from mdpkit.queueing.model.preconditions import (
     DROPPING,
     OVERLOAD,
     RICH_NETWORK,
-    WORKLOAD_PENALTY,
     Precondition,
 )
 from mdpkit.queueing.solve.boundary_cost import boundary_cost_for
 from mdpkit.queueing.solve.uncapped import solve_uncapped
-from mdpkit.queueing.solve.workload_penalty import penalties_for
 
 # An M/M/1 queue: option 0 idles, option 1 serves, and the arrivals are always on.
 QUEUE = {
@@ -81,7 +79,6 @@ def region_of(events):
 PROOFS = {
     DROPPING: lambda events: solve_uncapped(events, mk.Average(), Settings()),
     BOUNDARY_COST: lambda events: boundary_cost_for(events, region_of(events), 0.1, 1.0),
-    WORKLOAD_PENALTY: penalties_for,
     APPROXIMATE_LP: RelaxedNetwork.of,
     CAPPED_BOUND: CAPPED_BOUND.check,
     OVERLOAD: lambda events: refuse_overload(events, ("s",)),
@@ -102,9 +99,8 @@ def test_a_proof_names_what_the_lattice_lacks(proof):
             PROOFS[proof](LACKING[lacking])
 
 
-def test_the_boundary_cost_and_the_workload_penalty_are_for_networks_without_modes():
+def test_the_boundary_cost_is_for_networks_without_modes():
     assert not BOUNDARY_COST.covers(LACKING[Precondition.NO_MODES])
-    assert not any(map(WORKLOAD_PENALTY.covers, LACKING.values()))
 
 
 def test_a_job_that_lowers_the_cost_while_it_is_served_is_refused():

@@ -11,7 +11,7 @@ import mdpkit as mk
 from mdpkit.core.budget import Budget
 from mdpkit.core.settings import Settings
 from mdpkit.exact.bellman.outcome import Stop
-from mdpkit.queueing.solve import drift, lower_proofs, uncapped
+from mdpkit.queueing.solve import drift, uncapped
 from mdpkit.queueing.solve.region_planner import RegionPlanner, SolvedRound
 from mdpkit.queueing.solve.search_stop import SearchStop
 from mdpkit.queueing.solve.uncapped import UncappedSearch
@@ -86,16 +86,6 @@ def test_the_local_search_finds_shorter_backlogs_where_servers_are_flexible(monk
     searched = drift.best_drift(events, weights).backlog @ weights
     monkeypatch.setattr(drift, "MOST_SEARCHED_OPTIONS", 0)
     assert searched < drift.best_drift(events, weights).backlog @ weights
-
-
-def test_far_from_an_upper_proof_a_workload_penalty_beats_dropping(monkeypatch):
-    def lower_bound(first_size):
-        monkeypatch.setattr(lower_proofs, "PENALTY_TRIAL_STATES", first_size)
-        search = search_of(single_queue(0.99999), gigabytes=0.002)
-        search.run()
-        return max(each.dropping_bound for each in search.rounds)
-
-    assert 99_999 > lower_bound(100) > 2 * lower_bound(math.inf)
 
 
 def test_regions_give_way_to_an_approximate_lp_that_they_cannot_beat():

@@ -15,7 +15,6 @@ from mdpkit.exact.bellman.certificate import Start
 from mdpkit.exact.iteration import iterate
 from mdpkit.lattice.stencils.lattice_operator import LatticeOperator
 from mdpkit.queueing.solve import boundary_cost
-from mdpkit.queueing.solve.workload_penalty import penalties_for
 
 seeds = st.integers(0, 10**6)
 
@@ -145,34 +144,6 @@ def test_the_upper_bounds_inequality_holds_inside_at_and_far_beyond_the_boundary
             here, options = value(state), options_in(words, state)
             best = min(c + sum(r * (value(y) - here) for r, y in moves) for c, moves in options)
             assert best - discount_rate * here <= ceiling + 1e-9 * abs(here)
-
-
-@pytest.mark.parametrize("name", ["series-slow-first", "criss-cross-bm", "rybko-stolyar-light"])
-def test_workload_penalties_raise_the_lower_bound_but_never_above_the_optimum(name):
-    net = mk.load(name)
-    optimum, found = mk.solve(net, tol=1e-3).upper, []
-    for total in (1, 3, 12):
-        region = net.region(mk.Cap(total=total))
-        boundaries = [
-            penalty.boundary(level)
-            for penalty in penalties_for(net.events)
-            for level in (0, 1, 2, 4, 8)
-        ]
-        runs = (
-            iterate(LatticeOperator(net.events, region, 0.0, e), Settings(), Start())
-            for e in boundaries
-        )
-        found.append(max(run.certificate.lower for run in runs))
-    assert mk.solve(net, cap=mk.Cap(total=3)).upper < found[1] and max(found) <= optimum
-
-
-@given(load=st.floats(0.2, 0.95), cap=st.integers(0, 30))
-def test_a_penalty_keeps_a_third_of_a_single_queues_cost_under_any_cap(load, cap):
-    net, truth = single_queue(load), load / (1 - load)
-    operator = LatticeOperator(
-        net.events, net.region(cap), 0.0, penalties_for(net.events)[0].boundary(0.0)
-    )
-    assert truth / 3 <= iterate(operator, Settings(), Start()).certificate.lower <= truth
 
 
 def test_a_class_that_costs_nothing_is_never_served():

@@ -58,6 +58,7 @@ def iterate_until(
         with np.errstate(over="ignore", invalid="ignore"):
             h = method.advance(h, backup, rule.needed)
             h -= h[0]
+        del backup  # before the next one takes as much memory again
 
 
 def iterate_uniformly(

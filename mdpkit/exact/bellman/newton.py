@@ -10,17 +10,18 @@ import numpy as np
 
 from mdpkit.core.arrays import EPS, Floats
 from mdpkit.exact.bellman.operator import Backup, Operator
+from mdpkit.exact.bellman.policy_solver import PolicySolver
 from mdpkit.exact.linear.incomplete_lu import Smoother
-from mdpkit.exact.linear.krylov import KrylovSolver
 from mdpkit.exact.linear.multigrid import DENSE_STATES
 
 UNMOVED = 0.15  # the share by which a bracket may change, and still count as the same
+SLOW_SHARE = 1e-4  # the greatest shift of an exact step, beside the slowest rate
 
 
 class Newton:
     """`shift` is that of the last step, and `last_width` is the bracket's before that step."""
 
-    def __init__(self, operator: Operator, solver: KrylovSolver) -> None:
+    def __init__(self, operator: Operator, solver: PolicySolver) -> None:
         self.operator = operator
         self.solver = solver
         self.shift = operator.clock
@@ -35,18 +36,25 @@ class Newton:
         return self._haste > 1
 
     def step(self, h: Floats, backup: Backup, reduction: float, acceptable: float) -> Floats:
-        """The next h. The linear solve aims at `reduction`, and must reach `acceptable`."""
+        """The next h. The linear solve aims at `reduction`, and must reach `acceptable`.
+
+        It takes the backup's residual for its own, to save memory.
+        """
         operator = self.operator
         unmoved = math.isclose(backup.width, self.last_width, rel_tol=UNMOVED)
         self.last_width = backup.width
-        rhs = backup.residual - backup.residual.mean()
+        rhs = backup.residual
+        rhs -= rhs.mean()
         h_span = float(h.max() - h.min())
         residual_size = max(float(np.abs(rhs).mean()), self._shift_floor * backup.cost_scale)
-        self.shift = self._allowed(residual_size / h_span / self._haste)
-        chain = operator.chain(backup.actions)
+        shift = residual_size / h_span / self._haste
+        if self.solver.exact:
+            # A stiff model's residuals are those of its fast moves, and would freeze the slow ones.
+            shift = min(shift, SLOW_SHARE * operator.slowest_rate)
+        self.shift = self._allowed(shift)
         # A larger shift always makes the system easier, at the price of a shorter step.
         while True:
-            solved = self.solver.solve(chain, self.shift, rhs, reduction)
+            solved = self.solver.solve(backup.actions, self.shift, rhs, reduction)
             if solved.reduction <= acceptable or not self.shift < operator.clock:
                 break
             self.shift *= 10
@@ -55,7 +63,7 @@ class Newton:
             self._shift_floor /= 10  # the shift, not the solver, held this step back
         # Where h only swells, the chain's slow modes lie far below the shift.
         self._haste = 4 * self._haste if unmoved and span > 2 * h_span else 1.0
-        return h + solved.x
+        return np.add(solved.x, h, out=solved.x)
 
     def out_of_traps(self, last_h: Floats, backup: Backup, h: Floats) -> Floats | None:
         """The values of a policy that heads for the cheapest state, if they are better than h.
@@ -71,7 +79,7 @@ class Newton:
         actions, residual = heading
         # This policy has no trap, so it needs hardly any shift.
         slight = self._allowed(self.shift / 1000)
-        x = self.solver.solve(operator.chain(actions), slight, residual - residual.mean(), 1e-3).x
+        x = self.solver.solve(actions, slight, residual - residual.mean(), 1e-3).x
         escaped = h + (x - x[best])
         before = operator.backup(h)
         after = operator.backup(escaped)
@@ -86,7 +94,8 @@ class Newton:
         system = Smoother(chain, self.operator.discount_rate)
         # The residual of h is the costs less (discount rate + L) h.
         costs = system.residual(backup.residual, -h, 0.0, adjoint=False)
-        return int(self.solver.solve(chain, self.shift, costs - costs.mean(), 1e-3).x.argmin())
+        solved = self.solver.solve(backup.actions, self.shift, costs - costs.mean(), 1e-3)
+        return int(solved.x.argmin())
 
     def _allowed(self, shift: float) -> float:
         operator = self.operator

@@ -21,6 +21,7 @@ from mdpkit.core.arrays import EPS, Array, Floats
 from mdpkit.core.budget import Budget
 from mdpkit.core.mdp import SparseMDP
 from mdpkit.core.threads import kernel, run_blocks
+from mdpkit.exact.bellman.policy_solver import ChainSolver, PolicySolver
 from mdpkit.exact.bellman.sweeps import DAMPING, ChainSweeper, Sweeper
 from mdpkit.exact.linear.aggregation import Aggregates
 from mdpkit.exact.linear.chain import Chain
@@ -69,6 +70,7 @@ class Operator(ABC):
     underflow = UNDERFLOW  # the most that underflow can have taken from the last step
     # The automatic choice turns to policy iteration after so many rounds of sweeps, however quick.
     sweeping_rounds: float = 15
+    slowest_rate = math.inf  # if it is so far below the clock that the model is stiff
 
     @abstractmethod
     def backup(self, h: Floats) -> Backup:
@@ -77,6 +79,10 @@ class Operator(ABC):
     @abstractmethod
     def chain(self, actions: Array) -> Chain:
         """The rates w under the actions of a backup."""
+
+    def least_gain(self, backup: Backup) -> float:
+        """A lower bound on the optimal gain, which is no less than the backup's `low`."""
+        return backup.low
 
     def step_length(self) -> float:
         """Of value iteration."""
@@ -140,9 +146,9 @@ class Operator(ABC):
         """Nested partitions for multigrid, where the states have a geometry."""
         return ()
 
-    def linear_solver(self, tick: Callable[[], None], rung: Preconditioning) -> KrylovSolver:
-        """A solver for its chains, which tries this preconditioner first."""
-        return KrylovSolver(self.size, self.aggregates(), tick, rung)
+    def linear_solver(self, tick: Callable[[], None], rung: Preconditioning) -> PolicySolver:
+        """A solver for its policies, which tries this preconditioner first."""
+        return ChainSolver(self.chain, KrylovSolver(self.size, self.aggregates(), tick, rung))
 
     def moves(self) -> csr_array | None:
         """Every move that some action allows; None if the gain cannot depend on the state."""

@@ -30,6 +30,8 @@ COARSE_BACKUPS = 120
 # A local search aims at this share of the tolerance, and ends after so many fruitless backups.
 LOCAL_MARGIN = 0.5
 LOCAL_PATIENCE = 20
+# On more states no earlier h is kept beside the latest, since it would take a fifth more memory.
+MOST_KEPT_STATES = 5_000_000
 
 
 class StoppingRule(Protocol):
@@ -50,6 +52,7 @@ class NarrowBracket:
         self.needed = 0.0
         self.best: Certificate | None = None
         self.history: list[Progress] = []
+        self._keeps_latest = operator.size > MOST_KEPT_STATES
         self._next_gains_test = FIRST_GAINS_TEST
         self._hopeless = 0
         # The last width that was headway, the backups since then, and how many were all rounding.
@@ -63,9 +66,9 @@ class NarrowBracket:
             finite = math.isfinite(backup.width + backup.residual.sum())
         if not finite:
             return Stop.OVERFLOW
-        certificate = Certificate.of(self.operator, h, backup, self.start, self.tol)
+        certificate = self._certificate(h, backup)
         narrow = certificate.excess <= 1
-        if self.best is None or narrow or certificate.width < self.best.width:
+        if self.best is None or narrow or self._keeps_latest or certificate.width < self.best.width:
             self.best = certificate
         self._report(self.best)
         if narrow:
@@ -82,6 +85,13 @@ class NarrowBracket:
         self.settings.budget.check()
         self.needed = 1 / certificate.excess
         return None
+
+    def _certificate(self, h: Floats, backup: Backup) -> Certificate:
+        """A lower bound on the gain holds whichever h proved it, so the best so far is taken."""
+        if not self.operator.discount_rate:
+            earlier = self.best.lower if self.best and self._keeps_latest else -math.inf
+            backup = backup._replace(low=max(self.operator.least_gain(backup), earlier))
+        return Certificate.of(self.operator, h, backup, self.start, self.tol)
 
     def _report(self, best: Certificate) -> None:
         budget = self.settings.budget
@@ -163,7 +173,6 @@ class SmallResiduals:
         self.absolute = absolute
         self.tick = tick
         self.needed = 0.0
-        self.diverging = False  # whether the last residuals were far above the least so far
         self._least = math.inf
         self._waited = 0
 
@@ -187,7 +196,6 @@ class SmallResiduals:
             return Stop.STALLED
         self.tick(h)
         self.needed = goal / worst
-        self.diverging = worst > 2 * self._least and not near_rounding
         return None
 
 

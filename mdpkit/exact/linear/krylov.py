@@ -55,10 +55,14 @@ class KrylovSolver:
         tick: Callable[[], None],
         rung: Preconditioning = Preconditioning.MULTIGRID,
     ) -> None:
-        """`geometric` has the aggregates that the states' geometry gives, if they have one."""
+        """`geometric` has the aggregates that the states' geometry gives, if they have one.
+
+        On the rung of the sparse LU, it spends its greatest effort on that from the start.
+        """
         if size > ALWAYS_REWEIGHTED and rung is Preconditioning.MULTIGRID:
             rung = Preconditioning.REWEIGHTED
-        self.rung = rung
+        eliminating = rung is Preconditioning.SPARSE_LU
+        self.rung = Preconditioning.MULTIGRID if eliminating else rung
         self.tick = tick
         self.steps = 0
         self.route: list[str] = []
@@ -67,7 +71,7 @@ class KrylovSolver:
         self._aggregates = geometric
         self._occupation: Floats | None = None
         self._setbacks_before_lu = 0
-        self._failed_lus = 0
+        self._failed_lus = len(EFFORTS) - 1 if eliminating else 0
         self._cycling = False
 
     def solve(self, chain: Chain, shift: float, rhs: Floats, reduction: float) -> Solved:

@@ -20,14 +20,12 @@ from mdpkit.core.settings import Settings
 from mdpkit.exact.bellman.dense_iteration import small_guess
 from mdpkit.exact.bellman.loop import LastBackup, choose_method, iterate_until
 from mdpkit.exact.bellman.matrix_operator import MatrixOperator
-from mdpkit.exact.bellman.methods import Method
-from mdpkit.exact.bellman.operator import Backup
 from mdpkit.exact.bellman.outcome import Stop
 from mdpkit.exact.bellman.residuals import RowResiduals, row_residuals
 from mdpkit.exact.bellman.stopping_rules import SmallResiduals
 from mdpkit.exact.graph.end_components import Graph
 from mdpkit.exact.links import Links
-from mdpkit.exact.shortest_path.gauss_seidel import sweep_both_ways, swept_guess
+from mdpkit.exact.shortest_path.gauss_seidel import swept_guess
 from mdpkit.exact.tolerance import ABOVE, BELOW, UNDERFLOW, Bounds
 
 # Where some row costs nothing, the residuals are first brought to this share of tol * max |h|.
@@ -107,7 +105,7 @@ class UniformError:
     def _solve(self, mdp: SparseMDP, h: Floats, rule: SmallResiduals) -> LastBackup | None:
         """None unless the residuals have become as small as the rule asks, or all rounding."""
         operator = MatrixOperator(mdp, Average())
-        method = _OutOfTraps(choose_method(operator, self.settings, guessed=True), mdp, rule)
+        method = choose_method(operator, self.settings, guessed=True)
         last = iterate_until(rule, operator, method, h)
         return last if last.stop in (Stop.CONVERGED, Stop.ROUNDING) else None
 
@@ -189,30 +187,6 @@ class UniformError:
                 upper = _shifted(h, b * w, ABOVE)
         lower[0] = upper[0] = 0.0
         return Bounds(lower, upper, rows)
-
-
-class _OutOfTraps(Method):
-    """A method, with sweeps after it while its residuals grow.
-
-    Its policy has then been falling into loops that look too good. The sweeps lift their values.
-    """
-
-    def __init__(self, method: Method, mdp: SparseMDP, rule: SmallResiduals) -> None:
-        self.method = method
-        self.mdp = mdp
-        self.rule = rule
-
-    @property
-    def name(self) -> str:
-        return self.method.name
-
-    def advance(self, h: Floats, backup: Backup, needed: float) -> Floats:
-        h = self.method.advance(h, backup, needed)
-        if self.rule.diverging:
-            h -= h[0]
-            for _ in range(2):
-                sweep_both_ways(np.arange(1, len(h)), Links.of(self.mdp, self.mdp.costs), h)
-        return h
 
 
 def _shifted(h: Floats, shift: Floats, side: int) -> Floats:

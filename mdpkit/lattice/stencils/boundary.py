@@ -7,17 +7,13 @@ import numpy as np
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.threads import kernel
 
-NO_OPTION = -1
-
 
 class Boundary(NamedTuple):
     """What happens to a unit that would take the state out of the region, to y.
 
     With `restart`, the model pays y' square y + linear . y + constant, and the entry of each
     coordinate's value in `tables`, and starts again at 0. A table's last entry holds beyond it.
-    Otherwise the unit is dropped, and pays its destination's entry of `linear`. With an `idle`
-    option, it also pays the rise in the workload penalty ((work . x - level)^+)^2, and that option
-    is refunded the rate at which the penalty would fall if the work were done at `speed`.
+    Otherwise the unit is dropped, and pays its destination's entry of `linear`.
     """
 
     restart: bool
@@ -25,15 +21,11 @@ class Boundary(NamedTuple):
     linear: Floats
     constant: float
     tables: Floats  # [coordinates, values]
-    work: Floats
-    level: float = 0.0
-    speed: float = 0.0
-    idle: int = NO_OPTION
 
     @classmethod
     def dropping(cls, coordinates: int) -> "Boundary":
         zeros = np.zeros(coordinates)
-        return cls(False, np.diag(zeros), zeros, 0.0, np.zeros((coordinates, 1)), zeros)
+        return cls(False, np.diag(zeros), zeros, 0.0, np.zeros((coordinates, 1)))
 
     @classmethod
     def restarting(cls, square: Floats, linear: Floats, constant: float) -> "Boundary":
@@ -42,7 +34,7 @@ class Boundary(NamedTuple):
 
     @property
     def drops_freely(self) -> bool:
-        return not (self.restart or self.linear.any()) and self.idle == NO_OPTION
+        return not (self.restart or self.linear.any())
 
     def cost(self, states: Array) -> Floats:
         """The cost of a restart from each of these states."""

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.threads import kernel, lean_kernel
-from mdpkit.lattice.event_rules import Event, effect_of, event_at, next_change
+from mdpkit.core.threads import kernel, kernel_part, lean_kernel
+from mdpkit.lattice.event_rules import effect_of, event_at, next_change
 from mdpkit.lattice.events import OUTSIDE, Events
 from mdpkit.lattice.mode_rules import census_rows, move_of
 from mdpkit.lattice.modes import NONE, take_census
-from mdpkit.lattice.stencils.boundary import NO_OPTION, Boundary, boundary_cost_at
+from mdpkit.lattice.stencils.boundary import Boundary, boundary_cost_at
 from mdpkit.lattice.truncation.region import Index, find_lines
 
 
@@ -41,7 +41,6 @@ class Expansion(NamedTuple):
     rates: Floats  # [events, batch]: they count only where the target is another state
     costs: Floats  # [options + 1, batch]: cost rates; the last row holds under every action
     line_ends: Array  # [batch]: where each state's line ends, in the batch
-    workloads: Floats  # [batch]: the excess over the boundary's level, if it has a penalty
     runs: Runs
     point: Array  # [coordinates]: room for one state
 
@@ -72,7 +71,6 @@ def new_expansion(events: Events, size: int) -> Expansion:
         rates=rates,
         costs=np.empty((len(events.needs) + 1, size)),
         line_ends=np.empty(size, np.int64),
-        workloads=np.empty(size),
         runs=runs,
         point=np.empty(len(states), np.int64),
     )
@@ -84,12 +82,12 @@ def expand(
 ) -> None:
     """Fill the batch with the states lo to hi."""
     size = hi - lo
-    _list_states(lo, hi, index, batch)
+    list_states(lo, hi, index, batch)
     take_census(events.modes, batch.states, size, batch.census)
-    _start_costs(size, events, boundary, batch)
+    _start_costs(size, events, batch)
     for e in range(len(events.rate)):
-        count = _list_runs(events, e, size, batch)
-        _find_targets(events, e, count, index.children, batch)
+        count = list_runs(events, e, size, batch)
+        find_targets(events, e, count, index.children, batch)
         _write_amounts(events, e, count, batch)
         count = _write_targets(e, lo, size, count, batch)
         if not count:
@@ -101,7 +99,7 @@ def expand(
 
 
 @lean_kernel
-def _list_states(lo: int, hi: int, index: Index, batch: Expansion) -> None:
+def list_states(lo: int, hi: int, index: Index, batch: Expansion) -> None:
     starts = index.line_starts
     states = batch.states
     last = len(states) - 1
@@ -122,37 +120,26 @@ def _list_states(lo: int, hi: int, index: Index, batch: Expansion) -> None:
 
 
 @lean_kernel
-def _start_costs(size: int, events: Events, boundary: Boundary, batch: Expansion) -> None:
-    """The costs that no event causes, with the workload penalty's refund for idling."""
+def _start_costs(size: int, events: Events, batch: Expansion) -> None:
+    """The costs that no event causes."""
     costs = batch.costs
     for o in range(len(costs) - 1):
         running = events.running[o]
         for b in range(size):
             costs[o, b] = running
-    _weigh(size, events.holding, 0.0, batch.states, costs[-1])
-    for j in range(len(events.square)):
+    for b in range(size):
+        costs[-1, b] = 0.0
+    for j in range(len(events.holding)):
+        holding = events.holding[j]
         square = events.square[j]
+        for b in range(size):
+            costs[-1, b] += holding * batch.states[j, b]
         for b in range(size if square else 0):
             costs[-1, b] += square * batch.states[j, b] ** 2
-    if boundary.idle != NO_OPTION:
-        _weigh(size, boundary.work, -boundary.level, batch.states, batch.workloads)
-        for b in range(size):
-            costs[boundary.idle, b] = -2 * boundary.speed * max(batch.workloads[b], 0.0)
 
 
 @lean_kernel
-def _weigh(size: int, weights: Floats, constant: float, states: Array, out: Floats) -> None:
-    """out = constant + weights . state."""
-    for b in range(size):
-        out[b] = constant
-    for j in range(len(weights)):
-        weight = weights[j]
-        for b in range(size):
-            out[b] += weight * states[j, b]
-
-
-@lean_kernel
-def _list_runs(events: Events, e: int, size: int, batch: Expansion) -> int:
+def list_runs(events: Events, e: int, size: int, batch: Expansion) -> int:
     """List the runs on which event e happens, and return their number."""
     event = event_at(events, e)
     gate, _, _ = move_of(events.modes, e)
@@ -181,7 +168,7 @@ def _list_runs(events: Events, e: int, size: int, batch: Expansion) -> int:
 
 
 @lean_kernel
-def _find_targets(events: Events, e: int, count: int, children: Array, batch: Expansion) -> None:
+def find_targets(events: Events, e: int, count: int, children: Array, batch: Expansion) -> None:
     """Find the point to which the first state of each run goes, and the line through it."""
     event = event_at(events, e)
     runs = batch.runs
@@ -224,7 +211,7 @@ def _write_targets(e: int, lo: int, size: int, count: int, batch: Expansion) -> 
         end = runs.ends[r]
         shift = runs.points[-1, r] - begin
         first = runs.firsts[r]
-        leaving = min(max(runs.lengths[r] - shift, begin), end)
+        leaving = first_leaving(runs, r)
         for b in range(begin, leaving):
             targets[e, np.uint64(b)] = first + shift + b
         runs.begins[kept] = leaving
@@ -232,6 +219,13 @@ def _write_targets(e: int, lo: int, size: int, count: int, batch: Expansion) -> 
         runs.rates[kept] = runs.rates[r]
         kept += leaving < end
     return kept
+
+
+@kernel_part
+def first_leaving(runs: Runs, r: int) -> int:
+    """The place from which a run's targets lie outside the region, or else the run's end."""
+    inside = max(runs.lengths[r] - runs.points[-1, r], 0)
+    return int(min(runs.begins[r] + inside, runs.ends[r]))
 
 
 @lean_kernel
@@ -242,7 +236,7 @@ def _restart(
     runs = batch.runs
     for r in range(count):
         runs.entering[r] = True
-    _find_targets(events, e, count, children, batch)
+    find_targets(events, e, count, children, batch)
     point = batch.point
     for r in range(count):
         for j in range(len(point)):
@@ -263,8 +257,6 @@ def _drop(
     """On runs that leave the region, let the unit vanish instead of joining its destination."""
     event = event_at(events, e)
     runs = batch.runs
-    if boundary.idle != NO_OPTION:
-        _charge_workload(event, count, boundary.work, batch)
     price = boundary.linear[event.dest]
     for r in range(count if price else 0):
         for b in range(runs.begins[r], runs.ends[r]):
@@ -273,20 +265,8 @@ def _drop(
         return  # the state stays
     for r in range(count):
         runs.entering[r] = False
-    _find_targets(events, e, count, children, batch)
+    find_targets(events, e, count, children, batch)
     for r in range(count):
         shift = runs.firsts[r] + runs.points[-1, r] - runs.begins[r]
         for b in range(runs.begins[r], runs.ends[r]):
             batch.targets[e, np.uint64(b)] = shift + b
-
-
-@lean_kernel
-def _charge_workload(event: Event, count: int, work: Floats, batch: Expansion) -> None:
-    """Pay the rise in the workload penalty that each dropped unit would have caused."""
-    runs = batch.runs
-    done = 0.0 if event.source == OUTSIDE else work[event.source]
-    for r in range(count):
-        for b in range(runs.begins[r], runs.ends[r]):
-            before = batch.workloads[b] - done
-            rise = max(before + work[event.dest], 0.0) ** 2 - max(before, 0.0) ** 2
-            batch.costs[event.option, b] += runs.rates[r] * rise

@@ -12,23 +12,33 @@ from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.budget import Budget
 from mdpkit.core.threads import run_blocks, split, thread_count
 from mdpkit.exact.bellman.operator import Backup, FixedOperator, Operator, Written
+from mdpkit.exact.bellman.policy_solver import PolicySolver
 from mdpkit.exact.linear.aggregation import Aggregates
 from mdpkit.exact.linear.chain import Chain
+from mdpkit.exact.linear.krylov import Preconditioning
 from mdpkit.lattice.actions import effort_of
 from mdpkit.lattice.clock import ticking_clocks
-from mdpkit.lattice.events import OUTSIDE, Events
+from mdpkit.lattice.events import Events
+from mdpkit.lattice.multigrid.grid import Grid
+from mdpkit.lattice.multigrid.stencil_solver import StencilSolver
 from mdpkit.lattice.settling import conduct_under
 from mdpkit.lattice.stencils import stencil
 from mdpkit.lattice.stencils.boundary import Boundary
+from mdpkit.lattice.stencils.cost_margin import gain_with_margin
 from mdpkit.lattice.stencils.explicit_matrix import joint_actions, listed_mdp
+from mdpkit.lattice.stencils.policy_words import EventMoves, fill_words
 from mdpkit.lattice.stencils.switching import ROUNDING, OpenSwitches, Resolution, proved_range
 from mdpkit.lattice.truncation.coarsening import halved, lattice_aggregates, prolong
 from mdpkit.lattice.truncation.region import Region
-from mdpkit.lattice.truncation.region_memory import steps_per_state
+from mdpkit.lattice.truncation.region_memory import (
+    slowest_if_stiff,
+    steps_per_state,
+    stored_bytes,
+    takes_stencils,
+)
 
 SMALLEST_COARSENED = 4000  # states; a smaller region is solved sooner from nothing
 SMALLEST_COARSE = 8  # states
-STIFF = 300.0  # a ratio between two service rates
 STINT_STEPS = 1e8  # what a thread does between two looks at the clock
 NO_ACTIONS = np.empty((0, 0), np.int16)
 NO_EFFORT = np.empty((0, 0))
@@ -68,6 +78,10 @@ class LatticeOperator(Operator):
         by_counts = np.abs(events.holding) @ limits + events.square @ limits**2
         running = events.counts @ np.maximum.reduceat(np.abs(events.running), events.first[:-1])
         self.cost_scale = float(by_counts + running + lumps)
+        self.slowest_rate = slowest_if_stiff(events)
+        self.takes_stencils = takes_stencils(events, region)
+        if self.takes_stencils:
+            self.sweeping_rounds = 0  # they would store the chain
 
     @contextmanager
     def within(self, budget: Budget) -> Iterator[None]:
@@ -89,7 +103,25 @@ class LatticeOperator(Operator):
             blocks = [proved_range(residual, errors)]
         return Backup.of_blocks(residual, actions, [(*block, self.cost_scale) for block in blocks])
 
+    def least_gain(self, backup: Backup) -> float:
+        return max(backup.low, gain_with_margin(self.events, self.region, backup))
+
+    def linear_solver(self, tick: Callable[[], None], rung: Preconditioning) -> PolicySolver:
+        is_stiff = self.slowest_rate < math.inf
+        stored = partial(
+            super().linear_solver, tick, Preconditioning.SPARSE_LU if is_stiff else rung
+        )
+        if not self.takes_stencils:
+            return stored()
+        made = EventMoves.of(self.events, self.region, self.boundary.restart, self.clock)
+        fill = partial(self._pass, fill_words, made)
+        fallback = stored if self._can_store() else None
+        return StencilSolver(Grid(self.region, made.moves), fill, self.clock, tick, rung, fallback)
+
     def chain(self, actions: Array) -> Chain:
+        if self.takes_stencils:
+            needed = stored_bytes(self.events, self.region)
+            self.budget.require(needed, f"the chain on {self.size:,} states", "Use a smaller cap.")
         if self.events.modes is None:
             return self._chain(actions, NO_EFFORT, NO_COSTS)
         conduct = self.conduct(actions)
@@ -183,7 +215,6 @@ class LatticeOperator(Operator):
             linear=self.boundary.linear / 2,
             constant=self.boundary.constant / 4,
             tables=self.boundary.tables[:, ::2] / 4,
-            level=self.boundary.level / 2,
         )
         coarse = LatticeOperator(halved(self.events), half, 2 * self.discount_rate, boundary)
         coarse.budget = self.budget
@@ -192,13 +223,15 @@ class LatticeOperator(Operator):
     @cached_property
     def _aggregates(self) -> list[Aggregates]:
         """Cubes would straddle fast and slow moves, so a stiff model is aggregated by its rates."""
-        speeds = self.events.speeds[self.events.needs != OUTSIDE]
-        stiff = speeds.max(initial=0) > STIFF * speeds[speeds > 0].min(initial=np.inf)
-        return [] if stiff or self.region.groups else lattice_aggregates(self.region)
+        is_stiff = self.slowest_rate < math.inf
+        return [] if is_stiff or self.region.groups else lattice_aggregates(self.region)
 
     @cached_property
     def _switches(self) -> OpenSwitches:
         return OpenSwitches(self.events, self.region, 0, self.size)
+
+    def _can_store(self) -> bool:
+        return stored_bytes(self.events, self.region) <= self.budget.memory()
 
     def _asking_rate(self, conduct: Floats) -> Floats | float:
         """How often a policy is asked, which matters only if it draws whether to switch."""

@@ -138,6 +138,11 @@ class Region:
         """The number of states, found without listing them."""
         return self._count(self.countless)
 
+    @cached_property
+    def lines(self) -> int:
+        """Their number, in a region with no modes."""
+        return replace(self, limits=(*self.limits[:-1], 0)).size
+
     def is_larger_than(self, size: float) -> bool:
         """This can be far quicker than `size`."""
         return self._count(size) > size
@@ -155,7 +160,8 @@ class Region:
             if j + 1 < len(limits):
                 values = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
                 unused = np.repeat(unused, lengths) - weight * values
-        lines = np.zeros((len(unused), len(limits) - 1), np.int32)
+        is_short = max(limits[:-1], default=0) < 2**15 and not self.groups
+        lines = np.zeros((len(unused), len(limits) - 1), np.int16 if is_short else np.int32)
         _list_lines(np.array(limits), np.array(self.weights), self.total, lines)
         if self.groups:
             branches, lines = mode_branches(self.groups, lines, starts)

@@ -24,8 +24,9 @@ from mdpkit.lattice.actions import can_list_actions
 from mdpkit.lattice.events import Events
 from mdpkit.lattice.paths.time_scales import slowest_server
 from mdpkit.lattice.policies.lattice_policy import LatticePolicy, RegionPolicy, check_effort
-from mdpkit.lattice.stencils.lattice_operator import STIFF, LatticeOperator
+from mdpkit.lattice.stencils.lattice_operator import LatticeOperator
 from mdpkit.lattice.truncation.region import Region
+from mdpkit.lattice.truncation.region_memory import STIFF
 from mdpkit.queueing.assessment.eliminated_means import eliminated_means
 from mdpkit.simulation.pacing import Pacer
 

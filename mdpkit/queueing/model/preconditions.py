@@ -116,7 +116,6 @@ CAPPED_BOUND = Proof(
 )
 BOUNDARY_COST = Proof("the upper bound from a boundary cost", RICH_NETWORK)
 QUADRATIC_DRIFT = Proof("the drift of a quadratic boundary cost", PLAIN_NETWORK)
-WORKLOAD_PENALTY = Proof("the lower bound from a workload penalty", PLAIN_NETWORK)
 
 APPROXIMATE_LP = Proof("the approximate LP on unlimited queues", RICH_NETWORK)
 MODE_ALP = Proof("the approximate LP with modes", ANY_NETWORK)

@@ -1,24 +1,21 @@
 """Which proof of a lower bound the uncapped search spends its time on.
 
 The choice is among truncation, the approximate LPs, and a truncation whose dropped jobs pay what
-a linear or a quadratic function proves of them. Each is sound, so nothing here needs a proof.
+a linear function proves of them. Each is sound, so nothing here needs a proof.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from mdpkit.core.budget import Budget
 from mdpkit.lattice.stencils.boundary import Boundary
 from mdpkit.lattice.truncation.counting import empty_states
 from mdpkit.lattice.truncation.region import Region
-from mdpkit.lattice.truncation.region_memory import largest_fitting
 from mdpkit.queueing.bounds.no_wait import job_prices
-from mdpkit.queueing.model.preconditions import WORKLOAD_PENALTY, is_plain
-from mdpkit.queueing.solve import workload_penalty
+from mdpkit.queueing.model.preconditions import is_plain
 from mdpkit.queueing.solve.region_planner import INSTANT_STATES, RegionPlanner, SolvedRound
 from mdpkit.queueing.solve.uncapped_bracket import UncappedBracket
-from mdpkit.queueing.solve.workload_penalty import WorkloadPenalty
 
 # From this many classes on, an approximate LP may beat any region that fits. With fewer, it is
 # tried once a region of so many states has no upper model.
@@ -31,17 +28,9 @@ PROMISING = 0.9
 SPLINE_SECONDS = 25.0
 # With fewer classes, a region is long, and so drops too few jobs for their prices to matter.
 FEWEST_PRICED_CLASSES = 4
-# Workload penalties are compared on a region of the first size, and used up to the second. Their
-# backups multiply with the size, so beyond that, plain dropping gains more in the same time.
-PENALTY_TRIAL_STATES = 150_000
-MOST_PENALTY_STATES = 5_000_000
-TRIAL_SHARE = 0.01  # of the time, which one solve of that size may take
 # Near a narrow bracket plain dropping loses less, so drops pay only while the upper bound's proof
 # needs this many times more states.
 FAR_FROM_UPPER_PROOF = 10
-
-# The lower bound of the finite model on this region, with this boundary.
-Trial = Callable[[Region, Boundary | None], float]
 
 
 class LowerProofs:
@@ -50,8 +39,6 @@ class LowerProofs:
         self.planner = planner
         self.events = planner.events
         self.budget = budget
-        self._penalty: WorkloadPenalty | None = None
-        self._penalties_tried = False
         self._program_seconds: float | None = None  # that the approximate LPs were allowed
 
     def try_programs(self, rounds: Sequence[SolvedRound]) -> None:
@@ -87,36 +74,10 @@ class LowerProofs:
         more = rise * math.log(max(growth, 1)) / math.log(now.states / before.states)
         return self.bracket.by_programs / now.dropping_bound > math.exp(min(more, 100))
 
-    def boundary(
-        self, region: Region, rounds: Sequence[SolvedRound], trial: Trial
-    ) -> Boundary | None:
+    def boundary(self, region: Region) -> Boundary | None:
         """What the jobs that this region drops should pay. None is nothing."""
-        if self.planner.upper_proof_states < FAR_FROM_UPPER_PROOF * region.size:
-            return None
-        suits = PENALTY_TRIAL_STATES <= region.size <= MOST_PENALTY_STATES
-        if self.bracket.discount_rate or self.planner.tuner.tilting or not suits:
-            return self._priced
-        reached = max((each.dropping_bound for each in rounds), default=0.0)
-        if not self._penalties_tried and WORKLOAD_PENALTY.covers(self.events):
-            self._penalties_tried = True
-            seconds = rounds[-1].seconds / rounds[-1].states * PENALTY_TRIAL_STATES if rounds else 0
-            if self._priced is None or seconds < TRIAL_SHARE * self.budget.left():
-                self._penalty = self._best_penalty(region, reached, trial)
-        return self._boundary_of(self._penalty, reached)
-
-    def _best_penalty(self, region: Region, reached: float, trial: Trial) -> WorkloadPenalty | None:
-        """The penalty that gains most on a small copy of the region, if any does."""
-        candidates = workload_penalty.penalties_for(self.events)
-        if not candidates:
-            return None
-        small = largest_fitting(region, lambda copy: copy.size, PENALTY_TRIAL_STATES)
-        return max(
-            [None, *candidates], key=lambda each: trial(small, self._boundary_of(each, reached))
-        )
-
-    def _boundary_of(self, penalty: WorkloadPenalty | None, reached: float) -> Boundary | None:
-        """`reached` is the best bound from a region so far."""
-        return penalty.boundary(reached) if penalty else self._priced
+        is_far = self.planner.upper_proof_states >= FAR_FROM_UPPER_PROOF * region.size
+        return self._priced if is_far else None
 
     @cached_property
     def _priced(self) -> Boundary | None:

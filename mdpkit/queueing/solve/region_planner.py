@@ -9,11 +9,18 @@ import numpy as np
 
 from mdpkit.core.arrays import Array
 from mdpkit.core.budget import Budget
+from mdpkit.core.errors import ModelError
 from mdpkit.lattice.events import Events
 from mdpkit.lattice.stencils.lattice_operator import LatticeOperator
 from mdpkit.lattice.stencils.region_shape import FIRST_SIZE, Shape, growth_to
 from mdpkit.lattice.truncation.region import Region
-from mdpkit.lattice.truncation.region_memory import check_fits, solving_bytes, steps_per_state
+from mdpkit.lattice.truncation.region_memory import (
+    check_fits,
+    solved_bytes,
+    solving_bytes,
+    steps_per_state,
+    takes_stencils,
+)
 from mdpkit.queueing.solve.boundary_cost import Drainage, best_drainage
 from mdpkit.queueing.solve.schedules import Schedule
 from mdpkit.queueing.solve.search_stop import SearchStop
@@ -57,6 +64,8 @@ class RegionPlanner:
         self.budget = budget
         self.memory = budget.memory() * (1 if budget.gigabytes else MEMORY_SHARE)
         self.shape = _first_shape(events)
+        self.upper_proof_states = math.inf
+        self._kept_bytes = 0.0
         check_fits(self.shape.region(), self._bytes, self.memory)
         self.tuner = ShapeTuner(self.shape)
         if self.tuner.uneven and not (events.modes or isinstance(drainage, Schedule)):
@@ -99,8 +108,22 @@ class RegionPlanner:
             self.tuner.freeze()
         self.tuner.follow(self.shape, operator, actions, backlog, self.budget)
 
-    def advance(self, rounds: Sequence[SolvedRound]) -> SearchStop | None:
-        """Move on to a larger shape, or name the budget that forbids one."""
+    def resume(self, extents: Sequence[float]) -> None:
+        """Begin with the shape that a checkpoint has."""
+        if len(extents) != self.events.coordinates:
+            raise ModelError("checkpoint: its region does not suit this network. Delete the file.")
+        self.shape = replace(self.shape, extents=np.minimum(extents, self.events.capacity))
+        needed = self._bytes(self.shape.region())
+        self.budget.require(
+            needed, "checkpoint: its region", "Raise gigabytes, or delete the file."
+        )
+
+    def advance(self, rounds: Sequence[SolvedRound], kept_bytes: float) -> SearchStop | None:
+        """Move on to a larger shape, or name the budget that forbids one.
+
+        `kept_bytes` are those of the solutions so far.
+        """
+        self._kept_bytes = kept_bytes
         region = self.shape.region()
         growth = TUNING_GROWTH if self.tuner.tilting else self._forecast_growth(rounds)
         by_time = self._growth_in_time(region, rounds[-1], growth)
@@ -183,13 +206,15 @@ class RegionPlanner:
 
     def _most_states(self, region: Region) -> float:
         """How many states fit in memory, judged from this region's needs."""
-        per_state = self._bytes(region) / region.size
-        if region.size < LONG_KRYLOV_STATES:
+        per_state = (self._bytes(region) - self._kept_bytes) / region.size
+        if region.size < LONG_KRYLOV_STATES and not takes_stencils(self.events, region):
             per_state /= 2
-        return self.memory / per_state
+        return (self.memory - self._kept_bytes) / per_state
 
     def _bytes(self, region: Region) -> float:
-        return solving_bytes(self.events, region)
+        """The dropping model's solution is kept while the boundary-cost model is solved."""
+        below = solved_bytes(self.events, region) if region.size >= self.upper_proof_states else 0
+        return solving_bytes(self.events, region) + below + self._kept_bytes
 
 
 def _instant_size(events: Events, region: Region) -> float:

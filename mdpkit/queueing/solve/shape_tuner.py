@@ -7,7 +7,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.budget import Budget, OutOfTime
-from mdpkit.core.errors import NotConverged
+from mdpkit.core.errors import NotConverged, TooLarge
 from mdpkit.lattice.stencils.lattice_operator import LatticeOperator
 from mdpkit.lattice.stencils.region_shape import Mass, Shape, find_mass
 
@@ -82,13 +82,13 @@ class ShapeTuner:
             self._tilt(shape, mass, backlog)
 
     def mass(self, operator: LatticeOperator, actions: Array, budget: Budget) -> Mass | None:
-        """None if it is not found in a small part of the time."""
+        """None if it is not found in a small part of the time, or in the memory."""
         part = budget.share(MASS_TIME_SHARE).within(MASS_SECONDS)
         tol = max(self._boundary_mass * 1e-4, 1e-13)
         try:
             with operator.within(part):
                 return find_mass(operator, actions, tol, part.check)
-        except (NotConverged, OutOfTime):
+        except (NotConverged, OutOfTime, TooLarge):
             return None
 
     def _tilt(self, shape: Shape, mass: Mass, backlog: Floats | None) -> None:

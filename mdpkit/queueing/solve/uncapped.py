@@ -14,7 +14,7 @@ from mdpkit.core.arrays import Floats
 from mdpkit.core.budget import Budget, OutOfTime
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.results import Progress, Solution
-from mdpkit.core.settings import Settings
+from mdpkit.core.settings import Settings, Stage
 from mdpkit.exact.bellman.certificate import Start
 from mdpkit.exact.bellman.loop import iterate_uniformly
 from mdpkit.exact.bellman.outcome import Iteration, Stop, finished
@@ -22,13 +22,11 @@ from mdpkit.exact.iteration import iterate
 from mdpkit.lattice.discount_rate import discount_rate_of
 from mdpkit.lattice.events import Events
 from mdpkit.lattice.policies.lattice_policy import MaxPressure, pressure_weights
-from mdpkit.lattice.stencils.boundary import NO_OPTION, Boundary
+from mdpkit.lattice.stencils.boundary import Boundary
 from mdpkit.lattice.stencils.lattice_operator import LatticeOperator
-from mdpkit.lattice.truncation.coarsening import prolong
 from mdpkit.lattice.truncation.counting import empty_states
 from mdpkit.lattice.truncation.region import Region
 from mdpkit.queueing.model.preconditions import DROPPING
-from mdpkit.queueing.solve import workload_penalty
 from mdpkit.queueing.solve.boundary_cost import (
     best_drainage,
     boundary_cost_for,
@@ -53,6 +51,8 @@ QUICK_STATES = 5000  # a model up to this size is solved finely, whatever the br
 # With no upper proof, a lower bound that still doubles on so many states is not going to settle.
 RUNAWAY_STATES = 100_000
 BYTES_PER_EMPTY_STATE = 10_000  # in a region that has room for the first few jobs
+FINER = 8  # the most by which a model is solved more finely than the tolerance
+PRICE_SAFETY = 1e-7  # covers the rounding in the prices of dropped jobs
 OUT_OF_REGIONS = (SearchStop.NEXT_TOO_SLOW, SearchStop.NEXT_TOO_LARGE, SearchStop.OUTRUN)
 AT_ROUNDING = (Stop.ROUNDING, Stop.STALLED)
 
@@ -108,7 +108,6 @@ class UncappedSearch:
         self.bracket = UncappedBracket(events, criterion, self.budget)
         self.events = pruned(self.bracket.pooling.pooled)
         self.rounds: list[SolvedRound] = []
-        self._previous: SolvedModel | None = None  # a first guess for the next dropping model
 
         events = self.events
         drainage = None if events.modes else best_drainage(events, pressure_weights(events))
@@ -116,6 +115,9 @@ class UncappedSearch:
         if drainage is None and not events.finite.all() and can_rescue(events):
             self.schedule = saturated_stability(events, self.budget.share(SCHEDULE_SHARE)).schedule
         self.planner = RegionPlanner(events, drainage or self.schedule, self.budget)
+        self._resumed = settings.checkpoint.stage if settings.checkpoint else None
+        if self._resumed:
+            self.planner.resume(self._resumed.extents)
         self.proofs = LowerProofs(self.bracket, self.planner, self.budget)
         if drainage is not None and not self.discount_rate:
             alone = rule_alone(events, drainage)
@@ -153,12 +155,14 @@ class UncappedSearch:
     def _round(self) -> Stop | SearchStop | None:
         """Solve the planner's region and choose the next one. None means to go on."""
         region = self.planner.shape.region()
-        penalty = self.proofs.boundary(region, self.rounds, self._trial)
+        prices = self.proofs.boundary(region)
         began = self.budget.elapsed()
-        below = self._solve_below(region, penalty)
+        below = self._solve_below(region, prices)
         # With no job waiting, the optimum may be so near 0 that the bracket is all rounding.
         at_zero = below.run.stop in AT_ROUNDING and self.planner.has_pools and below.bound <= 0
-        above = None if below.run.stop.failed and not at_zero else self._solve_above(below)
+        has_failed = below.run.stop.failed and not at_zero
+        # An earlier region's upper bound may be near enough already.
+        above = None if has_failed or self.bracket.width <= self.tol else self._solve_above(below)
         self.bracket.note_region(region.size)
         self.rounds.append(
             SolvedRound(
@@ -189,9 +193,7 @@ class UncappedSearch:
         if self.proofs.is_outrun(self.rounds, self.planner.growth_in_budget(self.rounds[-1])):
             return SearchStop.OUTRUN
         self.planner.follow_policy(below.operator, below.run.certificate.actions)
-        # This solution is a poor guess for another shape, or for another kind of boundary.
-        self._previous = None if self.planner.tuner.reshaping or penalty else below
-        return self.planner.advance(self.rounds)
+        return self.planner.advance(self.rounds, self.bracket.kept_bytes)
 
     def _regions_could_gain(self, stop: Stop | SearchStop) -> bool:
         """Whether time alone kept the regions from proving more."""
@@ -233,19 +235,10 @@ class UncappedSearch:
             return Stop.CONVERGED
         return above.run.stop
 
-    def _trial(self, region: Region, boundary: Boundary | None) -> float:
-        _, run = self._solve(region, boundary, None)
-        return run.uninterrupted().certificate.lower
-
-    def _solve_below(self, region: Region, penalty: Boundary | None) -> SolvedModel:
-        guess = None
-        if self._previous is not None and not region.groups:
-            small = self._previous.operator.region
-            factor = max(region.limits) / max(*small.limits, 1)
-            guess = prolong(self._previous.run.certificate.h, small, region, factor)
-        self.bracket.note_strategies(_strategy(penalty))
-        operator, run = self._solve(region, penalty, guess)
-        below = SolvedModel(operator, run, self._proved_lower(run.certificate.lower, penalty))
+    def _solve_below(self, region: Region, prices: Boundary | None) -> SolvedModel:
+        self.bracket.note_strategies("dropping" if prices is None else "priced-dropping")
+        operator, run = self._solve(region, prices, None)
+        below = SolvedModel(operator, run, self._proved_lower(run.certificate.lower, prices))
         if self._is_clipped:
             below = below._replace(bound=clipped_bound(operator, run.certificate.h))
             self.bracket.raise_lower(below.bound)
@@ -277,17 +270,26 @@ class UncappedSearch:
         return above
 
     def _solve(
-        self, region: Region, boundary: Boundary | None, guess: Floats | None
+        self, region: Region, boundary: Boundary | None, below: Floats | None
     ) -> tuple[LatticeOperator, Iteration]:
-        """Solve one finite model. The lower bound rises with each of its backups."""
+        """Solve one finite model. The lower bound rises with each of its backups.
+
+        `below` has the values of the dropping model, if this is the other one.
+        """
 
         def report(inner: Progress) -> None:
             self.bracket.raise_lower(self._proved_lower(inner.lower, boundary))
             self.bracket.note_backup(inner.states)
 
         budget = self._model_budget().reporting(report)
-        settings = replace(self.settings, tol=self._model_tolerance(region), budget=budget)
+        stage = self._stage(region)
+        settings = replace(self.settings, tol=stage.tol, budget=budget)
         operator = LatticeOperator(self.events, region, self.discount_rate, boundary)
+        # A coarse model knows the boundary, and so gives a better guess than the dropping model.
+        guess = None if operator.coarse_model() else below
+        if settings.checkpoint:
+            settings.checkpoint.enter(stage, below)
+            guess = None if settings.checkpoint.has_guess() else guess
         with operator.within(budget):
             if self.planner.is_whole and boundary is None:
                 run = iterate(operator, settings, Start(), guess)
@@ -300,6 +302,11 @@ class UncappedSearch:
         self.bracket.note_run(run)
         return operator, run
 
+    def _stage(self, region: Region) -> Stage:
+        if self._resumed and not self.rounds:
+            return self._resumed._replace(tol=max(self._resumed.tol, self.tol / FINER))
+        return Stage(self.planner.shape.extents.tolist(), self._model_tolerance(region))
+
     def _model_budget(self) -> Budget:
         if not self.rounds and self.budget.left() < FIRST_SECONDS:
             return self.budget.untimed().within(FIRST_SECONDS)
@@ -307,7 +314,7 @@ class UncappedSearch:
 
     def _model_tolerance(self, region: Region) -> float:
         """No model need be solved much more finely than the bounds are still moving."""
-        finest = self.tol / 8
+        finest = self.tol / FINER
         if region.size <= QUICK_STATES:
             return finest
         moving = self.rounds[-1].width * self.tol if self.rounds else 1.0
@@ -324,10 +331,4 @@ class UncappedSearch:
         """What a finite model's own lower bound proves about the network."""
         if self._is_clipped or (boundary is not None and boundary.restart):
             return 0.0
-        return lower if boundary is None else lower * (1 - workload_penalty.SAFETY)
-
-
-def _strategy(boundary: Boundary | None) -> str:
-    if boundary is None:
-        return "dropping"
-    return "priced-dropping" if boundary.idle == NO_OPTION else "workload-penalty"
+        return lower if boundary is None else lower * (1 - PRICE_SAFETY)

@@ -21,6 +21,7 @@ from mdpkit.lattice.policies.lattice_policy import LatticePolicy, MaxPressure, R
 from mdpkit.lattice.pooling import Pooling
 from mdpkit.lattice.stencils.lattice_operator import LatticeOperator
 from mdpkit.lattice.truncation.region import Region
+from mdpkit.lattice.truncation.region_memory import solved_bytes
 from mdpkit.queueing.bounds.network_bounds import ProvedBound, proved_bounds, spline_bounds
 from mdpkit.queueing.solve.pruning import harmless, restored
 
@@ -78,6 +79,12 @@ class UncappedBracket:
         """The one that the result's arrays cover."""
         model = self._above or self._below
         return model.operator.region if model and self.history else None
+
+    @property
+    def kept_bytes(self) -> float:
+        """What the best finite models take, which stay in memory while the next ones are solved."""
+        models = filter(None, (self._below, self._above))
+        return sum(solved_bytes(model.operator.events, model.operator.region) for model in models)
 
     @property
     def is_negligible(self) -> bool:

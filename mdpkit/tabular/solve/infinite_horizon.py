@@ -113,7 +113,9 @@ class _MatrixSolver:
 
     def _iterated(self, guess: Floats | None, gains: StateBrackets | None) -> Solution:
         mdp = self.mdp
-        whole = MatrixOperator(mdp, self.criterion, self.terms)
+        searched = isinstance(self.criterion, Average) and self.weights is None
+        graph = self._graph if searched else None
+        whole = MatrixOperator(mdp, self.criterion, self.terms, graph=graph)
         operator = whole if self.weights is None else whole.fixed(self.weights, self._mixture)
         if guess is None and self.weights is None and self.settings.method == "auto":
             guess = small_guess(mdp, whole.costs, self.criterion.discount)

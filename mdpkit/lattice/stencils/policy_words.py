@@ -1,0 +1,128 @@
+"""A policy's rates as the words of `multigrid/stencil_rates.py`, for a lattice with no modes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.threads import kernel, kernel_part, lean_kernel
+from mdpkit.lattice.actions import fill_efforts
+from mdpkit.lattice.events import OUTSIDE, Events
+from mdpkit.lattice.multigrid.stencil_rates import RESTART, pack_moves
+from mdpkit.lattice.stencils.boundary import Boundary
+from mdpkit.lattice.stencils.expansion import (
+    Expansion,
+    Runs,
+    find_targets,
+    first_leaving,
+    list_runs,
+    list_states,
+    new_expansion,
+)
+from mdpkit.lattice.stencils.stencil import BATCH
+from mdpkit.lattice.truncation.region import Index, Region
+
+NO_MOVE = -1
+
+
+class EventMoves(NamedTuple):
+    """The move that each event makes, or NO_MOVE where the state stays."""
+
+    moves: Array
+    inside: Array  # [events]: where its target is in the region
+    leaving: Array  # and where it is not
+
+    @classmethod
+    def of(cls, events: Events, region: Region, restart: bool, clock: float) -> "EventMoves":
+        """Their rates are divided by the clock."""
+        most = np.append(events.crew, 1)[events.option] * events.peak_rates(region.limits)
+        table = np.full((2, len(events.rate)), NO_MOVE)
+        ends: list[tuple[int, int]] = []
+        made_by = []
+        for e, (source, dest) in enumerate(zip(events.source, events.dest, strict=True)):
+            if source == dest:
+                continue
+            outcomes = [(source, dest)]
+            if _can_leave(events, region, source, dest) and (restart or source != OUTSIDE):
+                outcomes.append(RESTART if restart else (source, OUTSIDE))
+            table[: len(outcomes), e] = len(ends) + np.arange(len(outcomes))
+            ends += outcomes
+            made_by += [e] * len(outcomes)
+        units = events.rate[made_by]
+        multiples = np.rint(most[made_by] / units).tolist()
+        moves = pack_moves(
+            ends, (units / clock).tolist(), multiples, events.coordinates, region.size
+        )
+        return cls(moves, *table)
+
+
+def _can_leave(events: Events, region: Region, source: int, dest: int) -> bool:
+    """Whether a unit that goes from this count to that one can take a state out of the region."""
+    if dest == OUTSIDE:
+        return False
+    freed = 0 if source == OUTSIDE else region.weights[source]
+    limit = region.limits[dest]
+    fits_at_limit = freed + region.weights[dest] * limit <= region.total
+    return bool(region.weights[dest] > freed or (fits_at_limit and limit < events.capacity[dest]))
+
+
+@kernel()
+def fill_words(
+    lo: int,
+    hi: int,
+    events: Events,
+    index: Index,
+    boundary: Boundary,
+    made: EventMoves,
+    actions: Array,
+    words: Array,
+) -> None:
+    """Add the moves under `actions` to the words of the states lo to hi, which start at 0."""
+    batch = new_expansion(events, min(BATCH, hi - lo))
+    effort = np.ones((BATCH, len(events.needs) + 1))
+    servers = np.empty(BATCH, np.int32)
+    for begin in range(lo, hi, BATCH):
+        end = min(begin + BATCH, hi)
+        list_states(begin, end, index, batch)
+        fill_efforts(events.first, events.crew, actions[begin:end], effort)
+        for e in range(len(events.rate)):
+            _count_servers(events, e, end - begin, batch, effort, servers)
+            count = list_runs(events, e, end - begin, batch)
+            find_targets(events, e, count, index.children, batch)
+            _add_runs(events, e, count, batch.runs, made, servers, words.ravel()[begin:])
+
+
+@lean_kernel
+def _add_runs(
+    events: Events, e: int, count: int, runs: Runs, made: EventMoves, servers: Array, words: Array
+) -> None:
+    counts_copies = events.parallel[e] > 1 and not events.impatient[e]
+    for r in range(count):
+        if events.dest[e] != OUTSIDE and not runs.entering[r]:
+            continue  # it finds no room, and is lost
+        copies = round(runs.rates[r] / events.rate[e]) if counts_copies else 1
+        leaving = first_leaving(runs, r)
+        _add(made.moves, made.inside[e], copies, servers, runs.begins[r], leaving, words)
+        _add(made.moves, made.leaving[e], copies, servers, leaving, runs.ends[r], words)
+
+
+@lean_kernel
+def _count_servers(
+    events: Events, e: int, size: int, batch: Expansion, effort: Floats, servers: Array
+) -> None:
+    """The servers that make event e happen, or for an impatient one, the units that wait."""
+    source = events.source[e]
+    for b in range(size):
+        servers[b] = batch.states[source, b] if events.impatient[e] else effort[b, events.option[e]]
+    for o in range(len(events.needs) if events.impatient[e] else 0):
+        for b in range(size if events.needs[o] == source else 0):
+            servers[b] -= effort[b, o]
+
+
+@kernel_part
+def _add(moves: Array, m: int, copies: int, servers: Array, lo: int, hi: int, words: Array) -> None:
+    if m != NO_MOVE:
+        move = moves[np.uint64(m)]
+        one = np.int32(copies * (move.bits & -move.bits))
+        for b in range(np.uint64(lo), np.uint64(hi)):
+            words[np.uint64(move.word) + b] += one * servers[b]
