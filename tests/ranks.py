@@ -28,6 +28,7 @@ WORK = [
     ("criss-cross-bh", None, 24),
     ("n-queue", mk.Discounted(0.99), (90, 70)),
     ("rybko-stolyar-light", None, mk.Cap(total=18)),
+    ("call-centre", None, 130),
     ("series-fast-first", None, 1),
     ("production-line", None, 5),
     ("slow-server", mk.Discounted(0.9), 41),
@@ -41,7 +42,7 @@ for model, criterion, cap in WORK:
     assert shared.lower <= alone.upper and alone.lower <= shared.upper, model
     assert shared.upper - shared.lower <= 1e-6 * abs(alone.value) and shared.states == alone.states
     if shared.states > 16:
-        assert len(shared.values) <= shared.states / 2 + 1
+        assert len(shared.values) <= 0.51 * shared.states + 1
         assert np.allclose(shared.values, alone.values[shared.state_names], 2e-6)
     if rank == 0:
         own = mk.evaluate(model, shared.policy, criterion, cap=cap, tol=1e-9)

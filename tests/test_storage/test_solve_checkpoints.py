@@ -132,3 +132,38 @@ def test_a_solve_that_keeps_none_says_so(tmp_path, model, options):
     with pytest.raises(mk.ModelError, match=r"checkpoint: .* keeps none"):
         mk.solve(model, checkpoint=tmp_path / "kept", **options)
     assert not list(tmp_path.iterdir())
+
+
+def stopped_search(path, backups):
+    """A search with no cap that meets Ctrl-C after so many backups."""
+
+    def interrupt(step):
+        if step.iteration >= backups:
+            raise KeyboardInterrupt
+
+    with pytest.raises(mk.Interrupted):
+        mk.solve("n-queue-heavy", tol=1e-3, checkpoint=path, progress=interrupt)
+    return contents(path)
+
+
+def test_a_search_with_no_cap_goes_on_from_its_last_region(tmp_path):
+    path = tmp_path / "search.checkpoint"
+    whole = mk.solve("n-queue-heavy", tol=1e-3)
+    header, arrays = stopped_search(path, whole.iterations - 3)
+    assert len(arrays["h"]) == whole.stats.history[-1].states and header["stage"]["tol"] > 0
+    resumed = mk.solve("n-queue-heavy", tol=1e-3, checkpoint=path)
+    assert "checkpoint" in resumed.stats.route and resumed.iterations < whole.iterations / 3
+    assert resumed.lower <= whole.upper and whole.lower <= resumed.upper
+    with pytest.raises(mk.TooLarge, match="checkpoint: its region"):
+        mk.solve("n-queue-heavy", checkpoint=path, gigabytes=0.001)
+    with pytest.raises(mk.ModelError, match="cap"):
+        mk.solve("n-queue-heavy", cap=5, checkpoint=path)
+
+
+@pytest.mark.parametrize("stage", [7, {"extents": [1.0], "tol": 0.1}, {"extents": [-1.0, 2.0]}])
+def test_a_damaged_stage_is_refused(tmp_path, stage):
+    path = tmp_path / "search.checkpoint"
+    header, arrays = stopped_search(path, 10)
+    write_archive(path, header["format"], 1, header | {"stage": stage}, arrays)
+    with pytest.raises(mk.ModelError, match="Delete"):
+        mk.solve("n-queue-heavy", checkpoint=path)

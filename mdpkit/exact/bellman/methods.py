@@ -16,6 +16,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+import numpy as np
+
 from mdpkit.core.arrays import Floats
 from mdpkit.core.settings import Settings
 from mdpkit.exact.bellman.newton import Newton
@@ -30,6 +32,7 @@ ROUGH = 0.08
 # A switching curve can move by only one state for each backup, and a backup is far cheaper
 # than an evaluation, so each evaluation is followed by a few, unless the operator has sweeps.
 BACKUPS_BETWEEN = 3
+RELAXATION_WORTH = 2  # backups
 
 
 class Method(ABC):
@@ -114,8 +117,7 @@ class PolicyIteration(Method):
 
     def advance(self, h: Floats, backup: Backup, needed: float) -> Floats:
         if self._backups_due or not h.any():
-            self._backups_due = max(self._backups_due - 1, 0)
-            return ValueIteration(self.operator).advance(h, backup, needed)
+            return self._cheap_step(h, backup, needed)
         newton = self._newton
         stalls = self._stalls
         stalls.note(backup.width, excused=newton.held_back)
@@ -134,6 +136,16 @@ class PolicyIteration(Method):
                 self._backups_due -= between
                 return improved
         return stepped
+
+    def _cheap_step(self, h: Floats, backup: Backup, needed: float) -> Floats:
+        """Only value iteration is sure to converge, so it alone is used after stalls."""
+        may_relax = self._backups_due and not self._stalls.extra_backups(exact=False)
+        rate = self.operator.discount_rate
+        x = self.solver.relax(backup.actions, rate, backup.residual) if may_relax else None
+        self._backups_due = max(self._backups_due - (1 if x is None else RELAXATION_WORTH), 0)
+        if x is None:
+            return ValueIteration(self.operator).advance(h, backup, needed)
+        return np.add(x, h, out=x)
 
     def _backups_between(self) -> int:
         if self.operator.size <= DENSE_STATES or isinstance(self.operator, FixedOperator):

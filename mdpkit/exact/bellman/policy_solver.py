@@ -21,6 +21,12 @@ class PolicySolver(Protocol):
         `rhs` may come back rounded to single precision.
         """
 
+    def relax(self, actions: Array, shift: float, residual: Floats) -> Floats | None:
+        """A cheap correction to h that is worth several backups, if it has one.
+
+        It takes the place of the residual.
+        """
+
 
 class ChainSolver:
     def __init__(self, chain_of: Callable[[Array], Chain], krylov: KrylovSolver) -> None:
@@ -38,3 +44,6 @@ class ChainSolver:
         self.steps = krylov.steps
         self.rung = krylov.rung
         return solved
+
+    def relax(self, actions: Array, shift: float, residual: Floats) -> None:
+        """Storing a chain for one sweep would not pay."""

@@ -27,6 +27,11 @@ class StencilChain(NamedTuple):
         run_blocks(line_sweeps.sweep, grid.blocks, *system, grid.shared(x), new)
         return new
 
+    def smooth(self, rhs: Array, gain: float, x: Array, adjoint: bool = False) -> Array:
+        """x after a rising and a falling sweep."""
+        x = self.sweep(rhs, gain, x, True, adjoint)
+        return self.sweep(rhs, gain, x, False, adjoint)
+
     def residual(self, rhs: Array, gain: float, x: Array) -> Array:
         """rhs - A x - gain."""
         grid = self.grid

@@ -56,8 +56,7 @@ class StencilMultigrid:
             return x.astype(np.float32), gain
         chain, shares = self.levels[depth]
         grid = chain.grid
-        x = chain.sweep(rhs, 0.0, grid.nothing, rising=True)
-        x = chain.sweep(rhs, 0.0, x, rising=False)
+        x = chain.smooth(rhs, 0.0, grid.nothing)
         restricted = grid.restrict(chain.residual(rhs, 0.0, x), shares)
         correction, gain = self.cycle(restricted, depth + 1)
         if W_CYCLE_STATES < grid.coarse.size < grid.size / W_CYCLE_SHRINKAGE:
@@ -66,11 +65,10 @@ class StencilMultigrid:
             correction[grid.coarse.own] += more[grid.coarse.own]
             gain += more_gain
         grid.prolong(correction, x)
+        # Sweep by sweep, so that this x is freed before the third vector is taken.
         x = chain.sweep(rhs, gain, x, rising=True)
         return chain.sweep(rhs, gain, x, rising=False), gain
 
 
 def _smoothed_occupation(chain: StencilChain, y: Array) -> Array:
-    for rising in (True, False):
-        y = chain.sweep(chain.grid.nothing, -1.0, y, rising, adjoint=True)
-    return y
+    return chain.smooth(chain.grid.nothing, -1.0, y, adjoint=True)

@@ -21,6 +21,7 @@ FIRST_CYCLES = 2
 MOST_REWEIGHINGS = 3  # beyond the one that every policy gets
 MOST_FAILURES = 3  # before the chain is stored in double precision, if there is room for it
 DEAR_TRAP = 2.0  # times the mean size of the right-hand side
+RELAXING_SHIFT = 0.04  # of the clock; with much less, the policies of a rough h do not settle
 MOST_FREED = 65_536  # states
 
 
@@ -60,6 +61,20 @@ class StencilSolver:
             self.route = [ROUTE]
         self.steps += solved.steps
         return solved
+
+    def relax(self, actions: Array, shift: float, residual: Floats) -> Floats | None:
+        """One symmetric sweep. Value iteration would hardly move the slow classes."""
+        if self._stored:
+            return None
+        grid = self.grid
+        words = grid.no_rates()
+        self.fill_words(actions, words)
+        chain = StencilChain(grid, words, max(shift / self.clock, RELAXING_SHIFT))
+        scale = max(residual.max(), -residual.min()) or 1.0
+        rhs = grid.blank()
+        np.divide(np.asarray(residual), scale, out=rhs[grid.own], casting="same_kind")
+        x = chain.smooth(rhs, residual.mean() / scale, grid.nothing)
+        return np.multiply(x[grid.own], scale / self.clock, out=residual, dtype=np.float64)
 
     def _by_stencils(self, actions: Array, shift: float, rhs: Floats, reduction: float) -> Solved:
         words = self.grid.no_rates()

@@ -31,19 +31,22 @@ class EventMoves(NamedTuple):
     moves: Array
     inside: Array  # [events]: where its target is in the region
     leaving: Array  # and where it is not
+    can_leave: Array  # [events]: whether that is so anywhere
 
     @classmethod
     def of(cls, events: Events, region: Region, restart: bool, clock: float) -> "EventMoves":
         """Their rates are divided by the clock."""
         most = np.append(events.crew, 1)[events.option] * events.peak_rates(region.limits)
         table = np.full((2, len(events.rate)), NO_MOVE)
+        can_leave = np.zeros(len(events.rate), bool)
         ends: list[tuple[int, int]] = []
         made_by = []
         for e, (source, dest) in enumerate(zip(events.source, events.dest, strict=True)):
             if source == dest:
                 continue
             outcomes = [(source, dest)]
-            if _can_leave(events, region, source, dest) and (restart or source != OUTSIDE):
+            can_leave[e] = _can_leave(events, region, source, dest)
+            if can_leave[e] and (restart or source != OUTSIDE):
                 outcomes.append(RESTART if restart else (source, OUTSIDE))
             table[: len(outcomes), e] = len(ends) + np.arange(len(outcomes))
             ends += outcomes
@@ -53,7 +56,7 @@ class EventMoves(NamedTuple):
         moves = pack_moves(
             ends, (units / clock).tolist(), multiples, events.coordinates, region.size
         )
-        return cls(moves, *table)
+        return cls(moves, table[0], table[1], can_leave)
 
 
 def _can_leave(events: Events, region: Region, source: int, dest: int) -> bool:
@@ -88,7 +91,8 @@ def fill_words(
         for e in range(len(events.rate)):
             _count_servers(events, e, end - begin, batch, effort, servers)
             count = list_runs(events, e, end - begin, batch)
-            find_targets(events, e, count, index.children, batch)
+            if made.can_leave[e]:
+                find_targets(events, e, count, index.children, batch)
             _add_runs(events, e, count, batch.runs, made, servers, words.ravel()[begin:])
 
 
@@ -101,7 +105,7 @@ def _add_runs(
         if events.dest[e] != OUTSIDE and not runs.entering[r]:
             continue  # it finds no room, and is lost
         copies = round(runs.rates[r] / events.rate[e]) if counts_copies else 1
-        leaving = first_leaving(runs, r)
+        leaving = first_leaving(runs, r) if made.can_leave[e] else runs.ends[r]
         _add(made.moves, made.inside[e], copies, servers, runs.begins[r], leaving, words)
         _add(made.moves, made.leaving[e], copies, servers, leaving, runs.ends[r], words)
 

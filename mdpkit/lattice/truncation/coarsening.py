@@ -6,10 +6,11 @@ They are for lattices with no modes.
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.threads import kernel, run_blocks, split
+from mdpkit.core.threads import kernel, kernel_part, run_blocks, split
 from mdpkit.exact.linear.aggregation import SHRINKAGE, Aggregates
 from mdpkit.exact.linear.multigrid import DENSE_STATES
 from mdpkit.lattice.events import UNLIMITED, Events
+from mdpkit.lattice.modes import NONE
 from mdpkit.lattice.truncation.region import Index, Region, find_line, find_state
 
 
@@ -60,6 +61,10 @@ def prolong(h: Floats, small: Region, large: Region, factor: float) -> Floats:
 
     That is how relative values scale in a network's fluid limit, which also carries the
     switching curves, and the tricks played at the cap, to their new places.
+
+    The interpolation is on Freudenthal's simplices, in the partial sums of the counts under the
+    total. It is continuous, and no simplex straddles a face of the region. That matters in many
+    dimensions, where most states are near a face.
     """
     out = np.empty(large.size)
     blocks = split(len(large.index.line_counts), large.size * len(large.limits))
@@ -72,8 +77,16 @@ def prolong_lines(
 ) -> None:
     """`prolong` into `out`, on the large region's lines from the first block to the last."""
     ratios = np.array(small.limits) / np.maximum(large.limits, 1)
+    pooled = np.flatnonzero(large.weights)
+    if small.total and large.total:
+        ratios[pooled] = np.minimum(ratios[pooled], small.total / large.total)
+    following = np.full(len(ratios), NONE)
+    following[pooled[:-1]] = pooled[1:]
+    uneven = max(*large.weights, *small.weights) > 1 or small.weights != large.weights
     tree = small.index.children
-    run_blocks(_prolong, blocks, tree, large.index, ratios, factor**2, h, out)
+    # Rounding must not carry a point on a face beyond it.
+    ratios *= 1 - 1e-12
+    run_blocks(_prolong, blocks, tree, large.index, ratios, following, uneven, factor**2, h, out)
 
 
 @kernel()
@@ -95,36 +108,52 @@ def _prolong(
     small: Array,
     large: Index,
     ratios: Floats,
+    following: Array,
+    uneven: bool,
     scale: float,
     h: Floats,
     out: Floats,
 ) -> None:
-    wanted = np.zeros(len(ratios))
-    point = np.zeros(len(ratios), np.int64)
+    """`following` has the next count in each one's partial sums."""
+    last = len(ratios) - 1
+    fractions = np.zeros(len(ratios) + 1)  # NONE indexes the last entry
+    corner = np.zeros(len(ratios) + 1, np.int64)
+    point = corner[:-1]
     for line in range(lo, hi):
-        for j in range(len(ratios) - 1):
-            wanted[j] = large.line_counts[line, j] * ratios[j]
-        for i in range(large.line_starts[line], large.line_starts[line + 1]):
-            wanted[-1] = (i - large.line_starts[line]) * ratios[-1]
+        start = large.line_starts[line]
+        for place in range(large.line_starts[line + 1] - start):
+            fractions[:] = 0.0
+            for j in range(len(ratios)):
+                wanted = fractions[j] + ratios[j] * (
+                    large.line_counts[line, j] if j < last else place
+                )
+                corner[j] = wanted
+                fractions[j] = fractions[following[j]] = wanted - corner[j]
+            while uneven and find_state(small, point) < 0:
+                corner[point.argmax()] -= 1
+            out[start + place] = scale * _interpolated(
+                small, following, fractions, corner, point, h
+            )
 
-            # Find a state of the small region just below the wanted point.
-            for j in range(len(point)):
-                point[j] = wanted[j]
-            base = find_state(small, point)
-            while base < 0:
-                point[point.argmax()] -= 1
-                base = find_state(small, point)
 
-            # Follow its slopes, which are taken forwards, or backwards at the boundary.
-            value = h[base]
-            for j in range(len(point)):
-                for side in (1, -1):
-                    if wanted[j] == point[j]:
-                        break
-                    point[j] += side
-                    neighbour = find_state(small, point)
-                    point[j] -= side
-                    if neighbour >= 0:
-                        value += side * (wanted[j] - point[j]) * (h[neighbour] - h[base])
-                        break
-            out[i] = scale * value
+@kernel_part
+def _interpolated(
+    small: Array, following: Array, fractions: Floats, corner: Array, point: Array, h: Floats
+) -> float:
+    """Walk the simplex from its least corner, raising the sums in the order of their fractions."""
+    value = 0.0
+    at_corner = 0.0
+    left = 1.0
+    while left > 0:
+        raised = len(following) - 1
+        for j in range(len(following) - 2, -1, -1):
+            raised = j if fractions[j] > fractions[raised] else raised
+        # With unequal weights a corner may lie outside, and the one before then stands for it.
+        number = find_state(small, point)
+        at_corner = h[number] if number >= 0 else at_corner
+        value += (left - fractions[raised]) * at_corner
+        left = fractions[raised]
+        fractions[raised] = 0.0
+        corner[raised] += 1
+        corner[following[raised]] -= 1
+    return value

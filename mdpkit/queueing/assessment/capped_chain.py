@@ -26,7 +26,7 @@ from mdpkit.lattice.paths.time_scales import slowest_server
 from mdpkit.lattice.policies.lattice_policy import LatticePolicy, RegionPolicy, check_effort
 from mdpkit.lattice.stencils.lattice_operator import LatticeOperator
 from mdpkit.lattice.truncation.region import Region
-from mdpkit.lattice.truncation.region_memory import STIFF
+from mdpkit.lattice.truncation.region_memory import slowest_if_stiff
 from mdpkit.queueing.assessment.eliminated_means import eliminated_means
 from mdpkit.simulation.pacing import Pacer
 
@@ -193,8 +193,7 @@ class CappedChain:
             return [self._by_iteration]
         if self.narrow or len(self.closed_classes) > 1:
             return [self._by_elimination]
-        speeds = self.events.speeds[self.events.needs >= 0]
-        if speeds.max() > STIFF * speeds[speeds > 0].min(initial=np.inf):
+        if slowest_if_stiff(self.events) < np.inf:
             return [self._by_elimination, self._by_brief_iteration]
         return [self._by_brief_iteration, self._by_elimination]
 
