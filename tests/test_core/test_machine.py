@@ -83,12 +83,12 @@ import resource, psutil, mdpkit as mk
 room = psutil.Process().memory_info().vms + 10**9
 resource.setrlimit(resource.RLIMIT_AS, (room, room))
 try:
-    mk.solve("criss-cross-bh", cap=200)
+    mk.solve("criss-cross-bh", cap=300)
 except mk.ModelError as error:
     print(error)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "8,120,601 states need" in done.stdout
+    assert "27,270,901 states need" in done.stdout
 
 
 def test_a_part_never_outlasts_the_whole():

@@ -25,7 +25,7 @@ SHIFT = 0.01
 
 
 def random_operator(seed):
-    """Pools, impatience, buffers and routing, under a weighted total or a box, and either boundary."""
+    """Pools, impatience, buffers and routing, in a simplex or a box, with either boundary."""
     rng = np.random.default_rng(seed)
     while True:
         words = random_rich_words if seed % 2 else random_words
@@ -115,7 +115,7 @@ def test_a_solve_with_no_matrix_holds_the_optimum_of_brute_force(seed, everywher
     criterion = mk.Discounted(np.exp(-rate)) if rate else mk.Average()
     best = mk.solve(mk.Network(**given), criterion, cap=mk.Cap(total=16))
     assert "stencil-multigrid" in best.stats.route
-    assert inside(brute_force(given, 16, 16, rate), best, slack=1e-9)
+    assert inside(brute_force(given, 16, 16, rate), best, slack=1e-5)  # the LP's own accuracy
 
 
 def test_heavy_traffic_takes_few_cycles_and_no_more_on_a_finer_grid():

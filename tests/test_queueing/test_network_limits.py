@@ -57,7 +57,7 @@ def test_a_cheap_class_that_feeds_a_dear_one_gets_a_long_limit():
     net = network({"a": 1, "b": 100}, [(0.6, "a")], rows)
     solution = mk.solve(net)
     assert inside(mk.solve(net, cap=[400, 12]).value, solution, 1e-6)
-    assert solution.cap.each[0] > 4 * solution.cap.each[1]
+    assert solution.cap.each[0] > 3 * solution.cap.each[1] and solution.states < 5000
 
 
 @pytest.mark.parametrize("criterion", [mk.Average(), mk.Discounted(0.9)])

@@ -54,8 +54,8 @@ def test_a_round_that_took_longer_than_the_time_left_is_the_last():
     planner = RegionPlanner(mk.load("n-queue").events, None, Budget(seconds=1e6))
     planner.shape = planner.shape.grown(50_000)
     slow = SolvedRound(50_000, math.inf, 1.0, seconds=1e7, has_upper_model=False)
-    assert planner.advance([slow]) is SearchStop.NEXT_TOO_SLOW
-    assert planner.advance([slow._replace(seconds=1.0)]) is None
+    assert planner.advance([slow], 0.0) is SearchStop.NEXT_TOO_SLOW
+    assert planner.advance([slow._replace(seconds=1.0)], 0.0) is None
     assert planner.shape.region().size > 100_000
 
 

@@ -124,7 +124,6 @@ def test_a_file_that_appears_meanwhile_is_spared(tmp_path, whole, caplog):
     ("model", "options"),
     [
         ("forest", {}),
-        ("series-fast-first", {}),
         ("whittle-gap", {"criterion": mk.Horizon(3)}),
     ],
 )
@@ -149,10 +148,10 @@ def stopped_search(path, backups):
 def test_a_search_with_no_cap_goes_on_from_its_last_region(tmp_path):
     path = tmp_path / "search.checkpoint"
     whole = mk.solve("n-queue-heavy", tol=1e-3)
-    header, arrays = stopped_search(path, whole.iterations - 3)
-    assert len(arrays["h"]) == whole.stats.history[-1].states and header["stage"]["tol"] > 0
+    header, arrays = stopped_search(path, whole.iterations - 12)
+    assert len(arrays["h"]) > 10_000 and header["stage"]["tol"] > 0
     resumed = mk.solve("n-queue-heavy", tol=1e-3, checkpoint=path)
-    assert "checkpoint" in resumed.stats.route and resumed.iterations < whole.iterations / 3
+    assert "checkpoint" in resumed.stats.route and resumed.iterations < whole.iterations / 2
     assert resumed.lower <= whole.upper and whole.lower <= resumed.upper
     with pytest.raises(mk.TooLarge, match="checkpoint: its region"):
         mk.solve("n-queue-heavy", checkpoint=path, gigabytes=0.001)

@@ -1,6 +1,5 @@
 """One level of the multigrid: a region, its moves, and its cubes. No policy changes any of it."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
@@ -13,7 +12,6 @@ from mdpkit.core.threads import run_blocks, split
 from mdpkit.exact.linear.aggregation import Aggregates
 from mdpkit.lattice.events import OUTSIDE
 from mdpkit.lattice.multigrid import cube_transfers
-from mdpkit.lattice.multigrid.lanes import WIDTH
 from mdpkit.lattice.multigrid.stencil_rates import RESTART, WORD_BITS, pack_moves
 from mdpkit.lattice.truncation.region import Region
 
@@ -117,14 +115,7 @@ class Grid:
 
     def _blocks(self, lines: range, states: int) -> list[int]:
         """The lines at which the threads begin, for a pass that works on so many states."""
-        starts = self.index.line_starts
-
-        def work_before(line: int) -> int:
-            return int(starts[line]) + WIDTH * line  # a line's last vector is seldom full
-
-        first = work_before(lines.start)
-        shares = split(work_before(lines.stop) - first, STEPS_PER_STATE * states)
-        return [lines.start + bisect_left(lines, first + share, key=work_before) for share in shares]
+        return self.region.line_blocks(lines, STEPS_PER_STATE * states)
 
     @cached_property
     def _labels(self) -> Array:

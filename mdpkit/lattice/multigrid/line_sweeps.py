@@ -10,7 +10,7 @@ from mdpkit.core.arrays import Array
 from mdpkit.core.threads import kernel_part, loose_kernel
 from mdpkit.lattice.multigrid.lanes import WIDTH, Lanes, load, load_where, shuffle, splat, store
 from mdpkit.lattice.multigrid.stencil_rates import Move, rates_of
-from mdpkit.lattice.truncation.region import Index, find_line
+from mdpkit.lattice.truncation.region import Index
 
 # Each lane takes the one that is 1, 2, 4 or 8 before it, or else the second vector's.
 _by_1, _by_2, _by_4, _by_8 = (
@@ -42,14 +42,14 @@ def sweep(
     """
     starts = index.line_starts
     moves = moves.copy()
-    point = np.zeros(index.line_counts.shape[1], np.int64)
+    paths = np.zeros((index.line_counts.shape[1], len(moves)), np.int64)
     sign = -1 if adjoint else 1
     behind = -sign if rising else sign
     at_first = splat(0 if adjoint else old[0])
     plane = -1
     for count in range(hi - lo):
         line = lo + count if rising else hi - 1 - count
-        plane = _enter_plane(index, moves, sign, line, plane, point)
+        plane = _enter_plane(index, moves, sign, line, plane, paths)
         first_done = lo if rising else line + 1
         start, length = _extent(starts, line)
         chunks = (length + WIDTH - 1) // WIDTH
@@ -107,11 +107,11 @@ def residual(
     """out = rhs - A x - gain."""
     starts = index.line_starts
     moves = moves.copy()
-    point = np.zeros(index.line_counts.shape[1], np.int64)
+    paths = np.zeros((index.line_counts.shape[1], len(moves)), np.int64)
     at_first = splat(x[0])
     plane = -1
     for line in range(lo, hi):
-        plane = _enter_plane(index, moves, 1, line, plane, point)
+        plane = _enter_plane(index, moves, 1, line, plane, paths)
         start, length = _extent(starts, line)
         for offset in range(0, length, WIDTH):
             here = start + offset
@@ -128,25 +128,41 @@ def residual(
 
 
 @kernel_part
-def _enter_plane(index: Index, moves: Array, sign: int, line: int, last: int, point: Array) -> int:
+def _enter_plane(index: Index, moves: Array, sign: int, line: int, last: int, paths: Array) -> int:
     """The first line of this line's plane. Unless that is `last`, the moves learn their planes.
 
-    With a sign of -1 they are followed backwards.
+    With a sign of -1 they are followed backwards. paths[j, m] is the node of the tree that move m
+    reaches by the first j coordinates, or -1. Most of it is the same as for the last plane.
     """
-    across = len(point) - 1
-    plane = line - index.line_counts[np.uint64(line), across]
+    children = index.children
+    counts = index.line_counts
+    across = len(paths) - 1
+    plane = line - counts[np.uint64(line), across]
     if plane == last:
         return last
-    lines = len(index.line_counts)
-    for move in moves:
-        for j in range(across):
-            point[j] = index.line_counts[np.uint64(plane), j] + sign * _change(move, j)
-        # With a coordinate too few, this numbers the lines as if they were states, from the end.
-        from_end, count = find_line(index.children, point)
-        move.first_line = from_end + lines
+    same = 0
+    while last >= 0 and counts[np.uint64(plane), same] == counts[np.uint64(last), same]:
+        same += 1
+    for j in range(np.uint64(same), np.uint64(across)):
+        for m in range(np.uint64(len(moves))):
+            first, count = _children_of(children, paths[j, m])
+            value = counts[np.uint64(plane), j] + sign * _change(moves[m], np.int64(j))
+            paths[j + np.uint64(1), m] = first + value if 0 <= value < count else -1
+    before_lines = len(children) - 1 - len(counts)  # the nodes that are above the lines
+    for m in range(np.uint64(len(moves))):
+        move = moves[m]
+        first, count = _children_of(children, paths[np.uint64(across), m])
+        move.first_line = first - before_lines
         move.end_line = move.first_line + count
         move.gap = move.first_line - plane + sign * _change(move, across)
     return int(plane)
+
+
+@kernel_part
+def _children_of(children: Array, node: int) -> tuple[int, int]:
+    """The first of them, and their number, which is 0 for the node -1."""
+    first, count = _extent(children, max(node, 0))
+    return first, count if node >= 0 else 0
 
 
 @kernel_part

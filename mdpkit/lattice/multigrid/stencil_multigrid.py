@@ -10,8 +10,10 @@ import numpy as np
 
 from mdpkit.core.arrays import Array
 from mdpkit.exact.linear.incomplete_lu import Smoother
-from mdpkit.exact.linear.multigrid import DENSE_STATES, W_CYCLE_SHRINKAGE, W_CYCLE_STATES, Multigrid
+from mdpkit.exact.linear.multigrid import DENSE_STATES, W_CYCLE_SHRINKAGE, Multigrid
 from mdpkit.lattice.multigrid.stencil_chain import StencilChain
+
+W_CYCLE_STATES = 1000  # a smaller level is visited only once
 
 
 class Level(NamedTuple):

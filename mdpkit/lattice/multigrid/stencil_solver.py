@@ -14,9 +14,10 @@ from mdpkit.lattice.multigrid.stencil_chain import StencilChain
 from mdpkit.lattice.multigrid.stencil_multigrid import StencilMultigrid
 
 ROUTE = "stencil-multigrid"
+LEEWAY = 2.0  # What a solve leaves is mostly rough, and the relaxations after it remove that.
 FINEST_REDUCTION = 1e-4  # for one solve in single precision; the next Newton step goes on from it
 # After its first cycles, a solve that gains less than this factor in each calls for better weights.
-SLOW_RATE = 0.6
+SLOW_RATE = 0.75
 FIRST_CYCLES = 2
 MOST_REWEIGHINGS = 3  # beyond the one that every policy gets
 MOST_FAILURES = 3  # before the chain is stored in double precision, if there is room for it
@@ -57,13 +58,14 @@ class StencilSolver:
             solved = self._stored.solve(actions, shift, rhs, reduction)
             self.route = [ROUTE, *self._stored.route]
         else:
-            solved = self._by_stencils(actions, shift, rhs, max(reduction, FINEST_REDUCTION))
+            aim = max(LEEWAY * reduction, FINEST_REDUCTION)
+            solved = self._by_stencils(actions, shift, rhs, aim)
             self.route = [ROUTE]
         self.steps += solved.steps
         return solved
 
     def relax(self, actions: Array, shift: float, residual: Floats) -> Floats | None:
-        """One symmetric sweep. Value iteration would hardly move the slow classes."""
+        """Two symmetric sweeps. Value iteration would hardly move the slow classes."""
         if self._stored:
             return None
         grid = self.grid
@@ -73,7 +75,8 @@ class StencilSolver:
         scale = max(residual.max(), -residual.min()) or 1.0
         rhs = grid.blank()
         np.divide(np.asarray(residual), scale, out=rhs[grid.own], casting="same_kind")
-        x = chain.smooth(rhs, residual.mean() / scale, grid.nothing)
+        gain = residual.mean() / scale
+        x = chain.smooth(rhs, gain, chain.smooth(rhs, gain, grid.nothing))
         return np.multiply(x[grid.own], scale / self.clock, out=residual, dtype=np.float64)
 
     def _by_stencils(self, actions: Array, shift: float, rhs: Floats, reduction: float) -> Solved:
@@ -101,7 +104,8 @@ class StencilSolver:
         """
         grid = self.grid
         dear = DEAR_TRAP * np.abs(rhs).mean()
-        still = np.flatnonzero(~words[:, grid.own].any(axis=0))
+        still = np.flatnonzero(words[0, grid.own] == 0)
+        still = still[~words[:, grid.own][:, still].any(axis=0)]
         traps = grid.own.start + still[np.asarray(rhs)[still] > dear][:MOST_FREED]
         if not len(traps):
             return

@@ -12,7 +12,7 @@ import numpy as np
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError
 from mdpkit.core.keywords import check_keywords
-from mdpkit.core.threads import kernel, lean_kernel
+from mdpkit.core.threads import kernel, lean_kernel, split
 from mdpkit.lattice.modes import Group
 from mdpkit.lattice.truncation.cap_numbers import LARGEST_CAP, cap_number, cap_numbers
 from mdpkit.lattice.truncation.counting import COUNTLESS, count_states, mode_branches
@@ -20,6 +20,7 @@ from mdpkit.lattice.truncation.counting import COUNTLESS, count_states, mode_bra
 LARGEST_TOTAL = 10**7  # counting the states exactly takes a table as long as the total
 WEIGHT_PARTS = 1000  # fractional weights are rounded to this many parts of the smallest
 COUNTLESS_WITH_MODES = 1e10  # their states take longer to count, so the count stops sooner
+LINE_WORK = 20  # the states that take as long as beginning a line does
 CHUNK_STATES = 65_536
 CHUNK_ENTRIES = 4_000_000
 
@@ -168,6 +169,17 @@ class Region:
             for starts in branches:
                 children.append(children[-1][-1] + starts[1:])
         return Index(np.concatenate(children), starts, lines)
+
+    def line_blocks(self, lines: range, steps: float) -> list[int]:
+        """Where each thread's share of these lines begins, for a pass of so many steps."""
+        starts = self.index.line_starts
+
+        def work_before(line: int) -> int:
+            return int(starts[line]) + LINE_WORK * line
+
+        first = work_before(lines.start)
+        shares = split(work_before(lines.stop) - first, steps)
+        return [lines.start + bisect_left(lines, first + part, key=work_before) for part in shares]
 
     def level_end(self, number: int) -> int:
         """One past the last state that has the same counts as this one."""
