@@ -15,7 +15,7 @@ import mdpkit as mk
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from launching import LOOPBACK, launch
 
-CAP = 125  # 2,000,376 states
+CAP = 271  # 20,123,648 states
 ONE_THREAD = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -31,8 +31,8 @@ def one_rank():
         )
 
     net = mk.load("criss-cross-bh")
-    mk.solve(net, cap=20, distributed=True)  # loads all the code
-    idle, found = peak(), mk.solve(net, cap=CAP, distributed=True)
+    mk.solve(net, cap=40, distributed=True)  # loads all the code
+    idle, found = peak(), mk.solve(net, cap=CAP, tol=5e-3, distributed=True)
     ghosts = len(SpreadNetwork(LatticeOperator(net.events, net.region(CAP))).halo.ghosts)
     facts = [
         found.lower,
@@ -71,7 +71,7 @@ def ranks():
                 steps,
                 f"{peak / 1e6:.0f} MB",
                 own,
-                f"{8 * ghosts / 1e3:.0f} kB",
+                f"{4 * ghosts / 1e3:.0f} kB",
             )
             table.row(count, f"[{lower:.6f}, {upper:.6f}]", *cells)
 

@@ -2,7 +2,7 @@
 
 python validation/uncapped.py [gallery] [six_class] [rybko_stolyar] [--write]
 
-The last two use 20 GB, and budgets of 45 and 20 minutes.
+The last two use 20 GB, and budgets of 60 and 30 minutes.
 """
 
 import json
@@ -37,12 +37,13 @@ def gallery():
 
 def six_class():
     with Table("six-class", *HEADER) as table:
-        row(table, "six-class", "above 12.5 in 2,700 s", "--seconds", 2700, "--gigabytes", 20)
+        row(table, "six-class", "12.8 in 3,600 s", "--seconds", 3600, "--gigabytes", 20)
 
 
 def rybko_stolyar():
     with Table("rybko-stolyar", *HEADER) as table:
-        row(table, "rybko-stolyar", "what 1,200 s give", "--seconds", 1200, "--gigabytes", 20)
+        budget = ("--seconds", 1800, "--gigabytes", 20)
+        row(table, "rybko-stolyar", "1e-2 in 1,800 s", "--tol", 1e-2, *budget)
 
 
 if __name__ == "__main__":

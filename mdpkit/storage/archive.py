@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from mdpkit.core.arrays import Array
-from mdpkit.core.errors import ModelError
+from mdpkit.core.errors import ModelError, TooLarge
 from mdpkit.core.machine import gigabytes, usable_bytes
 from mdpkit.storage.atomic import PathLike, replacing
 
@@ -57,7 +57,7 @@ def read_archive(path: PathLike, form: str, newest: int) -> tuple[Header, dict[s
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
             return _read_header(archive, form, newest), _read_arrays(archive)
     except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
     except OSError as error:
         raise ModelError(f"{path}: cannot be read: {error.strerror or error}.") from None
     except DAMAGE as error:
@@ -84,7 +84,7 @@ def _read_arrays(archive: zipfile.ZipFile) -> dict[str, Array]:
     members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
     size = sum(info.file_size for info in members)
     if size > usable_bytes():
-        raise ModelError(f"it unpacks to {gigabytes(size)}, more than is free.")
+        raise TooLarge(f"it unpacks to {gigabytes(size)}, more than is free.")
     return {info.filename.removesuffix(".npy"): _read_array(archive, info) for info in members}
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from mdpkit.core.arrays import Floats
-from mdpkit.core.errors import ModelError
+from mdpkit.core.errors import ModelError, TooLarge
 from mdpkit.core.settings import Stage
 from mdpkit.storage.archive import Header, read_archive, write_archive
 from mdpkit.storage.atomic import PathLike
@@ -56,6 +56,8 @@ class SolveCheckpoint(RewrittenFile):
             return {}
         try:
             header, arrays = read_archive(self.path, FORMAT, VERSION)
+        except TooLarge as error:
+            raise TooLarge(f"checkpoint: {error} Raise gigabytes, or delete it.") from None
         except ModelError as error:
             raise ModelError(
                 f"checkpoint: {self.path} exists, and is not this solve's checkpoint. Choose "

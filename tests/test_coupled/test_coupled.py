@@ -203,7 +203,8 @@ def test_the_two_restless_arms():
     with pytest.raises(mk.NotIndexable, match="component 0: the arm is not indexable"):
         mk.evaluate("non-indexable", "whittle")
     many = mk.load("whittle-gap:arms=2000")
-    gaps = [mk.verify(many, rule, paths=8, steps=256) for rule in ("whittle", "lp-update")]
+    brief = {"paths": 8, "steps": 256, "challengers": []}
+    gaps = [mk.verify(many, rule, **brief) for rule in ("whittle", "lp-update")]
     assert gaps[0].gap == pytest.approx(0.078, abs=0.008) and gaps[1].gap < 0.02
     assert gaps[0].verdict == "undecided" and gaps[0].evidence == "simulated"
 

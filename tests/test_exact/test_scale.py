@@ -194,3 +194,14 @@ def test_a_tolerance_beyond_double_precision_is_refused():
 def test_ordinary_totals_need_no_further_strategy(monkeypatch):
     monkeypatch.delattr(strategies, "Componentwise")
     assert mk.solve("gambler:goal=64", mk.Total()).value == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize("cost", [5e-324, 3e-322, 1e-310])
+def test_a_discounted_cost_that_underflows_stays_in_its_bracket(cost):
+    chain = mk.MDP.from_pairs([0, 1], [0, 0], [[0.5, 0.5], [0, 1]], costs=[cost, 0])
+    try:
+        found = mk.solve(chain, mk.Discounted(0.99))
+    except mk.NotConverged as stopped:
+        found = stopped.result
+    exact = Fraction(cost) / (1 - Fraction(0.99) / 2)
+    assert Fraction(found.lower) <= exact <= Fraction(found.upper)

@@ -28,6 +28,8 @@ from mdpkit.exact.linear.chain import Chain
 from mdpkit.exact.linear.krylov import KrylovSolver, Preconditioning
 from mdpkit.exact.tolerance import UNDERFLOW
 
+TINY_COSTS = 1e-290  # below this, a relative allowance for rounding can itself underflow
+
 
 class Backup(NamedTuple):
     """In exact arithmetic, low <= rho <= high in every state, also under `actions`."""
@@ -45,7 +47,9 @@ class Backup(NamedTuple):
     ) -> "Backup":
         """Each block of states gives its own low, high, rounding and cost scale."""
         lows, highs, roundings, scales = zip(*blocks, strict=True)
-        return cls(residual, actions, min(lows), max(highs), max(roundings), max(scales))
+        lost = UNDERFLOW if 0 < max(scales) < TINY_COSTS else 0.0
+        ends = (min(lows) - lost, max(highs) + lost)
+        return cls(residual, actions, *ends, max(roundings) + lost, max(scales))
 
     @property
     def width(self) -> float:

@@ -12,8 +12,8 @@ from mdpkit.core.criteria import Criterion
 from mdpkit.core.estimate import Estimate
 from mdpkit.core.settings import Settings
 from mdpkit.exact.analysis.regret import mixture_text
+from mdpkit.exact.bellman.loop import iterate_uniformly
 from mdpkit.exact.bellman.operator import FixedOperator
-from mdpkit.exact.iteration import iterate
 from mdpkit.lattice.actions import effort_of
 from mdpkit.lattice.events import Decision
 from mdpkit.lattice.paths.time_scales import fills_up
@@ -124,7 +124,9 @@ class BlamedProblem(CappedProblem):
             return None
         charged = LatticeOperator(self.events, self.region, rate, cost.boundary)
         settings = replace(settings.quiet(tol=TOLERANCE / 4), max_iterations=MOST_BACKUPS)
-        run = iterate(charged.fixed(self.chain.effort), settings, self.start).uninterrupted()
+        # The bound outside needs the very h that proves the one inside, so no other route will do.
+        fixed = charged.fixed(self.chain.effort)
+        run = iterate_uniformly(fixed, settings, self.start).uninterrupted()
         if run.stop.failed:
             return None
         plain = LatticeOperator(self.events, self.region, rate)
