@@ -43,7 +43,7 @@ def ratios():
         heavy, medium = (mk.load(f"criss-cross-{load}").truncate(cap=60) for load in ("bh", "bm"))
         storm, plain = peers.storm_average(heavy, sound), bare(heavy)
         job = partial(mk.solve, "criss-cross-bh", cap=60)
-        compare("`criss-cross-bh`, cap 60, average", job, "Storm", storm, "50x", heavy.clock)
+        compare("`criss-cross-bh`, cap 60, average", job, "Storm", storm, "300x", heavy.clock)
         compare("The same matrix, no coordinates", lambda: mk.solve(plain), "Storm", storm, "15x")
 
         work, job = "`criss-cross-bm`, cap 60, average", partial(mk.solve, "criss-cross-bm", cap=60)

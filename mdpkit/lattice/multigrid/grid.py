@@ -101,9 +101,9 @@ class Grid:
         """[moves, states]: where each move leads from these states, or -1."""
         states = self.region.states_at(numbers)
         columns = np.arange(states.shape[1])
-        jumps = (columns == self.moves["dest"][:, None]) * 1 - (
-            columns == self.moves["source"][:, None]
-        )
+        entering = self.moves["dest"][:, None] == columns
+        leaving = self.moves["source"][:, None] == columns
+        jumps = entering.astype(np.int64) - leaving
         moved = (states + jumps[:, None]) * (1 - self.moves["restarts"])[:, None, None]
         return self.region.locate(moved.reshape(-1, len(columns))).reshape(len(jumps), len(states))
 

@@ -143,11 +143,11 @@ def _enter_plane(index: Index, moves: Array, sign: int, line: int, last: int, pa
     same = 0
     while last >= 0 and counts[np.uint64(plane), same] == counts[np.uint64(last), same]:
         same += 1
-    for j in range(np.uint64(same), np.uint64(across)):
+    for j in range(same, across):
         for m in range(np.uint64(len(moves))):
-            first, count = _children_of(children, paths[j, m])
-            value = counts[np.uint64(plane), j] + sign * _change(moves[m], np.int64(j))
-            paths[j + np.uint64(1), m] = first + value if 0 <= value < count else -1
+            first, count = _children_of(children, paths[np.uint64(j), m])
+            value = counts[np.uint64(plane), np.uint64(j)] + sign * _change(moves[m], j)
+            paths[np.uint64(j + 1), m] = first + value if 0 <= value < count else -1
     before_lines = len(children) - 1 - len(counts)  # the nodes that are above the lines
     for m in range(np.uint64(len(moves))):
         move = moves[m]

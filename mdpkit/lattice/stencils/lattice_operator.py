@@ -39,7 +39,7 @@ from mdpkit.lattice.truncation.region_memory import (
 
 SMALLEST_COARSENED = 4000  # states; a smaller region is solved sooner from nothing
 SMALLEST_COARSE = 8  # states
-STINT_STEPS = 1e8  # what a thread does between two looks at the clock
+STINT_STEPS = 1e7  # what a thread does between two looks at the clock, and two shares of the work
 NO_ACTIONS = np.empty((0, 0), np.int16)
 NO_EFFORT = np.empty((0, 0))
 NO_COSTS = np.empty(0)

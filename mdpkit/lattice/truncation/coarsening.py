@@ -124,16 +124,14 @@ def _prolong(
         for place in range(large.line_starts[line + 1] - start):
             fractions[:] = 0.0
             for j in range(len(ratios)):
-                wanted = fractions[j] + ratios[j] * (
-                    large.line_counts[line, j] if j < last else place
-                )
+                count = large.line_counts[line, j] if j < last else place
+                wanted = fractions[j] + ratios[j] * count
                 corner[j] = wanted
                 fractions[j] = fractions[following[j]] = wanted - corner[j]
             while uneven and find_state(small, point) < 0:
                 corner[point.argmax()] -= 1
-            out[start + place] = scale * _interpolated(
-                small, following, fractions, corner, point, h
-            )
+            value = _interpolated(small, following, fractions, corner, point, h)
+            out[start + place] = scale * value
 
 
 @kernel_part
