@@ -19,7 +19,7 @@ def effort_of(events: Events, actions: Array) -> Floats:
     """[batch, options]: the number of servers that the actions put on each option."""
     entries = np.require(actions, np.int64, ["C", "W"]).reshape(-1, events.action_size)
     effort = np.empty((len(entries), events.options))
-    fill_efforts(events.first, events.crew, entries, effort)
+    _fill_efforts(events.first, events.crew, entries, effort)
     return effort
 
 
@@ -94,6 +94,29 @@ def fill_effort(first: Array, crew: Array, action: Array, effort: Floats) -> Non
 
 
 @lean_kernel
-def fill_efforts(first: Array, crew: Array, actions: Array, effort: Floats) -> None:
+def _fill_efforts(first: Array, crew: Array, actions: Array, effort: Floats) -> None:
     for i in range(len(actions)):
         fill_effort(first, crew, actions[i], effort[i])
+
+
+@lean_kernel
+def add_servers(
+    first: Array, crew: Array, actions: Array, option: int, sign: int, out: Array
+) -> None:
+    """Add one column of `effort_of`, times the sign. This loop over the batch is vectorized."""
+    entry = 0
+    d = 0
+    while first[d + 1] <= option:
+        entry += 1 if crew[first[d]] == 1 else first[d + 1] - first[d] - 1
+        d += 1
+    place = option - first[d]
+    if crew[option] == 1:
+        for b in range(len(actions)):
+            out[b] += sign * (actions[b, np.uint64(entry)] == place)
+    elif place:
+        for b in range(len(actions)):
+            out[b] += sign * actions[b, np.uint64(entry + place - 1)]
+    else:
+        working = slice(entry, entry + first[d + 1] - option - 1)
+        for b in range(len(actions)):
+            out[b] += sign * (crew[option] - actions[b, working].sum())

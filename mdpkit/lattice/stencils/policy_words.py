@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.core.arrays import Array, Floats
+from mdpkit.core.arrays import Array
 from mdpkit.core.threads import kernel, kernel_part, lean_kernel
-from mdpkit.lattice.actions import fill_efforts
+from mdpkit.lattice.actions import add_servers
 from mdpkit.lattice.events import OUTSIDE, Events
 from mdpkit.lattice.multigrid.stencil_rates import RESTART, pack_moves
 from mdpkit.lattice.stencils.boundary import Boundary
@@ -82,14 +82,12 @@ def fill_words(
 ) -> None:
     """Add the moves under `actions` to the words of the states lo to hi, which start at 0."""
     batch = new_expansion(events, min(BATCH, hi - lo))
-    effort = np.ones((BATCH, len(events.needs) + 1))
     servers = np.empty(BATCH, np.int32)
     for begin in range(lo, hi, BATCH):
         end = min(begin + BATCH, hi)
         list_states(begin, end, index, batch)
-        fill_efforts(events.first, events.crew, actions[begin:end], effort)
         for e in range(len(events.rate)):
-            _count_servers(events, e, end - begin, batch, effort, servers)
+            _count_servers(events, e, batch, actions[begin:end], servers)
             count = list_runs(events, e, end - begin, batch)
             if made.can_leave[e]:
                 find_targets(events, e, count, index.children, batch)
@@ -112,15 +110,23 @@ def _add_runs(
 
 @lean_kernel
 def _count_servers(
-    events: Events, e: int, size: int, batch: Expansion, effort: Floats, servers: Array
+    events: Events, e: int, batch: Expansion, actions: Array, servers: Array
 ) -> None:
     """The servers that make event e happen, or for an impatient one, the units that wait."""
     source = events.source[e]
-    for b in range(size):
-        servers[b] = batch.states[source, b] if events.impatient[e] else effort[b, events.option[e]]
-    for o in range(len(events.needs) if events.impatient[e] else 0):
-        for b in range(size if events.needs[o] == source else 0):
-            servers[b] -= effort[b, o]
+    option = events.option[e]
+    if events.impatient[e]:
+        for b in range(len(actions)):
+            servers[b] = batch.states[source, b]
+        for o in range(len(events.needs)):
+            if events.needs[o] == source:
+                add_servers(events.first, events.crew, actions, o, -1, servers)
+        return
+    is_always = option == len(events.needs)
+    for b in range(len(actions)):
+        servers[b] = is_always
+    if not is_always:
+        add_servers(events.first, events.crew, actions, option, 1, servers)
 
 
 @kernel_part
@@ -128,5 +134,6 @@ def _add(moves: Array, m: int, copies: int, servers: Array, lo: int, hi: int, wo
     if m != NO_MOVE:
         move = moves[np.uint64(m)]
         one = np.int32(copies * (move.bits & -move.bits))
+        word = np.uint64(move.word)
         for b in range(np.uint64(lo), np.uint64(hi)):
-            words[np.uint64(move.word) + b] += one * servers[b]
+            words[word + b] += one * servers[b]
