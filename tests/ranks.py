@@ -29,6 +29,8 @@ WORK = [
     ("n-queue", mk.Discounted(0.99), (90, 70)),
     ("rybko-stolyar-light", None, mk.Cap(total=18)),
     ("call-centre", None, 130),
+    ("criss-cross-bm", mk.Discounted(0.95), 17),
+    ("series-fast-first", mk.Discounted(0.9999), 80),
     ("series-fast-first", None, 1),
     ("production-line", None, 5),
     ("slow-server", mk.Discounted(0.9), 41),
@@ -41,6 +43,8 @@ for model, criterion, cap in WORK:
     alone = mk.solve(model, criterion, cap=cap, tol=1e-9)
     assert shared.lower <= alone.upper and alone.lower <= shared.upper, model
     assert shared.upper - shared.lower <= 1e-6 * abs(alone.value) and shared.states == alone.states
+    if "stencil-multigrid" in shared.stats.route:
+        assert shared.iterations < 2 * alone.iterations, model
     if shared.states > 16:
         assert len(shared.values) <= 0.51 * shared.states + 1
         assert np.allclose(shared.values, alone.values[shared.state_names], 2e-6)

@@ -83,7 +83,6 @@ class SpreadNetwork(SpreadOperator):
         ghosts = np.r_[self.window.start : self.lo, self.hi : self.window.stop]
         self.halo = Halo(self.hi - self.lo, ghosts)
         self.h = sparse_array((self.size,), float)
-        self.residual = sparse_array((self.size,), float)
         self.actions = sparse_array((self.size, whole.events.action_size), np.int16)
 
     @property
@@ -116,17 +115,19 @@ class SpreadNetwork(SpreadOperator):
         own = slice(self.lo, self.hi)
         self.h[own] = h
         self.halo.refresh(self.h[self.window])
-        ends = self._stencil_backup(self.hi, NO_ERRORS)
-        return self._joined(self.residual[own], self.actions[own].copy(), (*ends, whole.cost_scale))
+        residual, ends = self._stencil_backup(self.hi, NO_ERRORS)
+        return self._joined(residual[own], self.actions[own].copy(), (*ends, whole.cost_scale))
 
     def chain(self, actions: Array) -> Chain:
         self.actions[self.lo : self.hi] = actions
         return self._stencil_chain(self.hi, self.actions, NO_EFFORT)
 
-    def _stencil_backup(self, hi: int, errors: Floats) -> tuple[float, float, float]:
+    def _stencil_backup(self, hi: int, errors: Floats) -> tuple[Floats, tuple[float, ...]]:
+        """The residual, which is new each time, and its low, high and rounding."""
         whole = self.whole
+        residual = sparse_array((self.size,), float)
         model = (whole.events, whole.region.index, whole.boundary, self.discount_rate, whole.terms)
-        return stencil.backup(self.lo, hi, *model, self.h, self.residual, self.actions, errors)
+        return residual, stencil.backup(self.lo, hi, *model, self.h, residual, self.actions, errors)
 
     def _stencil_chain(self, hi: int, actions: Array, effort: Floats) -> Chain:
         """On the window, with the rows of this rank's states up to `hi`."""
@@ -204,13 +205,11 @@ class SpreadModes(SpreadNetwork):
         own = slice(self.lo, self.hi)
         self.h[own] = h
         self.halo.refresh(self.h[self.window])
-        self._stencil_backup(self.end, self.errors)
-        arrays = (self.h, self.residual, self.errors, self.actions)
+        residual, _ = self._stencil_backup(self.end, self.errors)
+        arrays = (self.h, residual, self.errors, self.actions)
         self.switches.improve(self.clock, *(array[self.lo : self.end] for array in arrays))
-        ends = proved_range(self.residual[own], self.errors[own])
-        return self._joined(
-            self.residual[own], self.actions[own].copy(), (*ends, self.whole.cost_scale)
-        )
+        ends = proved_range(residual[own], self.errors[own])
+        return self._joined(residual[own], self.actions[own].copy(), (*ends, self.whole.cost_scale))
 
     def chain(self, actions: Array) -> Chain:
         """The rest of the last level keeps the actions of the latest backup."""

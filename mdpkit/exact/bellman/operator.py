@@ -34,7 +34,7 @@ TINY_COSTS = 1e-290  # below this, a relative allowance for rounding can itself 
 class Backup(NamedTuple):
     """In exact arithmetic, low <= rho <= high in every state, also under `actions`."""
 
-    residual: Floats
+    residual: Floats  # A method may overwrite it, and keep it as its next h.
     actions: Array  # greedy, in the operator's own encoding
     low: float
     high: float
