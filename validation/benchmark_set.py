@@ -21,6 +21,7 @@ import mdpkit as mk
 
 REPEATS = 3
 SECONDS = 20
+LONG_SECONDS = 10  # a longer solve is timed once
 UNTIMED_IN_STORM = "haddad"  # a chain that was made to defeat iteration
 
 
@@ -47,7 +48,10 @@ def solving(name, case, model, mdp):
     assert abs(best.value - case["value"]) <= 1e-5 * abs(case["value"]), (name, best)
     if name.startswith(UNTIMED_IN_STORM):
         return f"{ours:.3g} s", ""
-    theirs = min(storm_check(model, case["query"], sound=True)[1] for _ in range(REPEATS))
+    times = [storm_check(model, case["query"], sound=True)[1]]
+    while len(times) < REPEATS and times[0] < LONG_SECONDS:
+        times.append(storm_check(model, case["query"], sound=True)[1])
+    theirs = min(times)
     return f"{ours:.3g} s", f"{theirs / ours:.3g}x"
 
 
