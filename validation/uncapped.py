@@ -13,7 +13,13 @@ import mdpkit as mk
 from mdpkit.core.results import bracket_text
 
 HEADER = ("Network", "Proved bracket", "Width", "States", "Whole command", "Peak memory", "Target")
-SLOW = ("criss-cross-bh", "criss-cross-ih", "three-class-reentrant", "rybko-stolyar-light")
+SECONDS = {
+    "criss-cross-bh": 4,
+    "criss-cross-ih": 60,
+    "three-class-reentrant": 60,
+    "rybko-stolyar-light": 60,
+    "n-queue-heavy": 15,
+}
 
 
 def row(table, name, target, *options):
@@ -30,7 +36,7 @@ def gallery():
         for name in mk.models():
             is_small = "six" not in name and name not in ("rybko-stolyar", "hospital")
             if is_small and isinstance(mk.load(name), mk.Network):
-                limit = 60 if name in SLOW else 15 if name == "n-queue-heavy" else 3
+                limit = SECONDS.get(name, 3)
                 row(table, name, f"1e-4 in {limit} s")
         row(table, "six-class-medium", "1e-3 in 300 s", "--tol", 1e-3)
 

@@ -187,3 +187,10 @@ def test_the_margin_undoes_an_error_in_scale():
 def test_rates_far_apart_take_few_backups():
     net = network({"a": 1, "b": 1}, [(0.4, "a"), (4000, "b")], [("s", "a", 1), ("s", "b", 1e4)])
     assert mk.solve(net, cap=mk.Cap(total=60)).iterations < 150
+
+
+def test_a_long_tandem_needs_no_stored_chain():
+    """Its residual grows for dozens of cycles before it falls."""
+    net = network({"a": 1, "b": 2}, [(0.99, "a")], [("s", "a", 1.5, "b"), ("t", "b", 1)])
+    best = mk.solve(net, cap=mk.Cap(total=1000), tol=1e-4)
+    assert best.stats.route[-1] == "stencil-multigrid" and best.iterations < 40

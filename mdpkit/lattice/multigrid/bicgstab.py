@@ -16,7 +16,7 @@ from mdpkit.exact.linear.gmres import Solved
 from mdpkit.lattice.multigrid.grid import Grid
 from mdpkit.lattice.multigrid.stencil_multigrid import StencilMultigrid
 
-MOST_CYCLES = 24
+MOST_CYCLES = 100  # a solve over many levels can take dozens before its residual falls
 # A minimal residual step is lengthened as if its angle had at least this cosine, which keeps the
 # next step's inner product from drowning in rounding.
 LEAST_COSINE = 0.7
