@@ -182,7 +182,8 @@ def brute_force(given, cap, total=np.inf, rate=0.0):
                 row[index[after]] -= speed
             rows.append([1.0, *row[1:]])  # the value of the empty state is carried by the gain
             costs.append(cost)
-    gain = -linprog(-np.eye(len(states))[0], rows, costs, bounds=(None, None)).fun
+    tight = {f"{side}_feasibility_tolerance": 1e-10 for side in ("primal", "dual")}
+    gain = -linprog(-np.eye(len(states))[0], rows, costs, bounds=(None, None), options=tight).fun
     return gain / rate if rate else gain
 
 

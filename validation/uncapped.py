@@ -2,7 +2,7 @@
 
 python validation/uncapped.py [gallery] [six_class] [rybko_stolyar] [--write]
 
-The last two use 20 GB, and budgets of 60 and 20 minutes.
+The last two use 20 GB, and budgets of 60 and 30 minutes.
 """
 
 import json
@@ -48,7 +48,7 @@ def six_class():
 
 def rybko_stolyar():
     with Table("rybko-stolyar", *HEADER) as table:
-        budget = ("--seconds", 1200, "--gigabytes", 20)
+        budget = ("--seconds", 1800, "--gigabytes", 20)
         row(table, "rybko-stolyar", "1e-2 in 1,800 s", "--tol", 1e-2, *budget)
 
 

@@ -33,6 +33,7 @@ class Stage(NamedTuple):
 
     extents: list[float]  # of the region
     tol: float  # of its models
+    upper_states: int = 0  # of the upper model, once that is begun; it may have a smaller region
 
 
 class Resumable(Protocol):

@@ -30,11 +30,10 @@ from mdpkit.lattice.stencils.lattice_operator import (
     NO_ERRORS,
     LatticeOperator,
 )
-from mdpkit.lattice.stencils.policy_words import EventMoves, fill_words
+from mdpkit.lattice.stencils.policy_words import fill_words
 from mdpkit.lattice.stencils.switching import OpenSwitches, proved_range
 from mdpkit.lattice.truncation.coarsening import coarser, prolong_lines
 from mdpkit.lattice.truncation.region import Region
-from mdpkit.lattice.truncation.region_memory import stored_bytes
 
 CHUNK = 2**16  # states that are listed at a time
 
@@ -98,15 +97,14 @@ class SpreadNetwork(SpreadOperator):
         if not self._takes_stencils:
             return stored()
         whole = self.whole
-        made = EventMoves.of(whole.events, whole.region, False, self.clock)
+        made = whole.event_moves
 
         def fill(actions: Array, words: Array) -> None:
             self.actions[self.lo : self.hi] = actions
             model = (whole.events, whole.region.index, whole.boundary)
             fill_words(self.lo, self.hi, *model, made, self.actions, words)
 
-        memory = WORLD.allreduce(whole.budget.memory(), MPI.MIN)
-        fits = stored_bytes(whole.events, whole.region) <= memory
+        fits = WORLD.allreduce(whole.can_store(), MPI.LAND)
         grid = SpreadGrid(whole.region, made.moves)
         return StencilSolver(grid, fill, self.clock, tick, rung, stored if fits else None)
 
@@ -184,7 +182,7 @@ class SpreadNetwork(SpreadOperator):
         known[halo.numbers()] = halo.refresh(halo.widened(h))
         out = sparse_array((self.size,), float)
         first, last = np.searchsorted(region.index.line_starts, [self.lo, self.hi - 1], "right")
-        prolong_lines([first - 1, last], known, half, region, 2.0, out)
+        prolong_lines([first - 1, last], known, half, region, out)
         return out[self.lo : self.hi].copy().view(Spread)
 
 

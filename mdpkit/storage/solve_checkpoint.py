@@ -37,8 +37,12 @@ class SolveCheckpoint(RewrittenFile):
         self._below = below
 
     def has_guess(self) -> bool:
-        regions = [stage and stage.extents for stage in (self.stage, self._entered)]
-        return self.path.exists() and self._name in self._names and regions[0] == regions[1]
+        if not (self.path.exists() and self._name in self._names):
+            return False
+        kept, entered = self.stage, self._entered
+        if kept is None or entered is None:
+            return kept is entered
+        return kept.extents == entered.extents and entered.upper_states in (0, kept.upper_states)
 
     def guess(self, size: int) -> Floats:
         h = self.read().get(self._name) if self.has_guess() else None
@@ -115,10 +119,10 @@ class SolveCheckpoint(RewrittenFile):
         match header.get("stage"):
             case None:
                 return None
-            case {"extents": list(extents), "tol": float(tol)} if 0 < tol < 1 and all(
-                isinstance(extent, float) and 0 <= extent < math.inf for extent in extents
-            ):
-                return Stage(extents, tol)
+            case {"extents": list(extents), "tol": float(tol), "upper_states": int(states)}:
+                are_sizes = (isinstance(each, float) and 0 <= each < math.inf for each in extents)
+                if 0 < tol < 1 and states >= 0 and all(are_sizes):
+                    return Stage(extents, tol, states)
         raise ModelError(f"{self.path}: its stage is damaged. Delete it.")
 
     def _incomplete(self) -> ModelError:

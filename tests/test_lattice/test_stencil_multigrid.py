@@ -115,7 +115,7 @@ def test_a_solve_with_no_matrix_holds_the_optimum_of_brute_force(seed, everywher
     criterion = mk.Discounted(np.exp(-rate)) if rate else mk.Average()
     best = mk.solve(mk.Network(**given), criterion, cap=mk.Cap(total=16))
     assert "stencil-multigrid" in best.stats.route
-    assert inside(brute_force(given, 16, 16, rate), best, slack=1e-5)  # the LP's own accuracy
+    assert inside(brute_force(given, 16, 16, rate), best, slack=1e-8)  # the LP's own accuracy
 
 
 def test_heavy_traffic_takes_few_cycles():

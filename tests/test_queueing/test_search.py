@@ -53,10 +53,43 @@ def test_the_search_says_why_it_stopped(net, settings, stop):
 def test_a_round_that_took_longer_than_the_time_left_is_the_last():
     planner = RegionPlanner(mk.load("n-queue").events, None, Budget(seconds=1e6))
     planner.shape = planner.shape.grown(50_000)
-    slow = SolvedRound(50_000, math.inf, 1.0, seconds=1e7, has_upper_model=False)
+    slow = SolvedRound(50_000, math.inf, 1.0, lower_seconds=1e7)
     assert planner.advance([slow], 0.0) is SearchStop.NEXT_TOO_SLOW
-    assert planner.advance([slow._replace(seconds=1.0)], 0.0) is None
+    assert planner.advance([slow._replace(lower_seconds=1.0)], 0.0) is None
     assert planner.shape.region().size > 100_000
+
+
+def test_the_upper_model_gets_the_states_that_it_has_time_for():
+    planner = RegionPlanner(mk.load("n-queue").events, None, Budget(seconds=1e6))
+    planner.shape = planner.shape.grown(400_000)
+    last = SolvedRound(50_000, 9.0, 1.0, 1.0, upper_seconds=1.0, upper_states=50_000)
+    assert planner.upper_states([last], 1.0) == planner.shape.region().size
+    fewer = planner.upper_states([last._replace(upper_seconds=2e5)], 1.0)
+    assert 100_000 < planner.region_of(fewer).size <= fewer < 200_000
+    assert planner.upper_states([last._replace(upper_seconds=1e6)], 1.0) == 0
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.02])
+def test_the_two_models_may_have_regions_of_different_sizes(monkeypatch, tmp_path, rate):
+    net = network({"a": 2, "b": 1}, [(0.3, "a"), (0.4, "b")], [("s", q, 1) for q in "ab"])
+    criterion = mk.Discounted(math.exp(-rate)) if rate else mk.Average()
+    truth = mk.solve(net, criterion, cap=90).value if rate else 3 / 7 + 7 / 3
+    half = lambda planner, *_: planner.shape.region().size // 2  # noqa: E731
+    monkeypatch.setattr(RegionPlanner, "upper_states", half)
+    for _ in range(2):  # the second resumes
+        best = mk.solve(net, criterion, checkpoint=tmp_path / "search")
+        assert inside(truth, best) and best.states < best.stats.history[-1].states
+
+
+def test_an_earlier_upper_model_is_refined_where_that_closes_the_bracket(monkeypatch):
+    monkeypatch.setattr(UncappedSearch, "_model_tolerance", lambda *_: 1e-9)
+    search = search_of(mk.load("n-queue"), tol=1e-6)
+    assert search.run() is Stop.CONVERGED
+    above = search.bracket.above
+    assert not search._needs_only_refining(above)
+    rough = search._solve(above.operator, Settings(tol=0.5), 1.01 * above.run.certificate.h)
+    assert not search._needs_only_refining(above._replace(run=rough, bound=math.inf))
+    assert search._needs_only_refining(above._replace(run=rough, bound=rough.certificate.upper))
 
 
 def test_large_finite_buffers_get_their_lower_bound_from_a_small_region():

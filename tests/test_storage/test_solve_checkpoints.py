@@ -160,7 +160,9 @@ def test_a_search_with_no_cap_goes_on_from_its_last_region(tmp_path):
         mk.solve("n-queue-heavy", cap=5, checkpoint=path)
 
 
-@pytest.mark.parametrize("stage", [7, {"extents": [1.0], "tol": 0.1}, {"extents": [-1.0, 2.0]}])
+@pytest.mark.parametrize(
+    "stage", [7, {"extents": [1.0], "tol": 0.1, "upper_states": 0}, {"extents": [-1.0, 2.0]}]
+)
 def test_a_damaged_stage_is_refused(tmp_path, stage):
     path = tmp_path / "search.checkpoint"
     header, arrays = stopped_search(path, 10)

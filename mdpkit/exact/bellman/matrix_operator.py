@@ -182,12 +182,13 @@ class MatrixOperator(Operator):
         after = np.empty(self.size)
         rows = np.empty(self.size, np.int32)
         blocks = run_blocks(_step, self._blocks, *links, self.discount, h, after, rows)
-        largest, smallest = blocks[0]
-        for block_largest, block_smallest in blocks[1:]:
-            largest = max(largest, block_largest)
-            smallest = min(smallest, block_smallest)
-        self.underflow = UNDERFLOW if smallest * self._least_factor < 1e-300 else 0.0
-        return after, rows, largest
+        return after, rows, self._note_sizes(blocks)
+
+    def _note_sizes(self, blocks: list[tuple[float, float]]) -> float:
+        """From each block's largest and smallest size: note any underflow, and give the largest."""
+        largest, smallest = zip(*blocks, strict=True)
+        self.underflow = UNDERFLOW if min(smallest) * self._least_factor < 1e-300 else 0.0
+        return float(max(largest))
 
 
 @kernel()

@@ -139,7 +139,7 @@ class PolicyIteration(Method):
 
     def _cheap_step(self, h: Floats, backup: Backup, needed: float) -> Floats:
         """Only value iteration is sure to converge, so it alone is used after stalls."""
-        may_relax = self._backups_due and not self._stalls.extra_backups(exact=False)
+        may_relax = self._backups_due and not self._stalls.stalled
         rate = self.operator.discount_rate
         x = self.solver.relax(backup.actions, rate, backup.residual) if may_relax else None
         self._backups_due = max(self._backups_due - (1 if x is None else RELAXATION_WORTH), 0)

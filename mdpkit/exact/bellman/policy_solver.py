@@ -10,10 +10,20 @@ from mdpkit.exact.linear.krylov import KrylovSolver, Preconditioning
 
 
 class PolicySolver(Protocol):
-    exact: bool  # whether the last chain was eliminated
-    steps: int  # of the Krylov method, so far
-    route: list[str]  # the names of the preconditioners that it has used
-    rung: Preconditioning
+    @property
+    def exact(self) -> bool:
+        """Whether the last chain was eliminated."""
+
+    @property
+    def steps(self) -> int:
+        """Those of the Krylov method, so far."""
+
+    @property
+    def route(self) -> list[str]:
+        """The names of the preconditioners that it has used."""
+
+    @property
+    def rung(self) -> Preconditioning: ...
 
     def solve(self, actions: Array, shift: float, rhs: Floats, reduction: float) -> Solved:
         """Solve (shift + L) x + g = rhs under these actions, to this reduction of the residual.
@@ -32,18 +42,25 @@ class ChainSolver:
     def __init__(self, chain_of: Callable[[Array], Chain], krylov: KrylovSolver) -> None:
         self.chain_of = chain_of
         self.krylov = krylov
-        self.exact = False
-        self.steps = 0
-        self.route = krylov.route
-        self.rung = krylov.rung
+
+    @property
+    def exact(self) -> bool:
+        return self.krylov.exact
+
+    @property
+    def steps(self) -> int:
+        return self.krylov.steps
+
+    @property
+    def route(self) -> list[str]:
+        return self.krylov.route
+
+    @property
+    def rung(self) -> Preconditioning:
+        return self.krylov.rung
 
     def solve(self, actions: Array, shift: float, rhs: Floats, reduction: float) -> Solved:
-        krylov = self.krylov
-        solved = krylov.solve(self.chain_of(actions), shift, rhs, reduction)
-        self.exact = krylov.exact
-        self.steps = krylov.steps
-        self.rung = krylov.rung
-        return solved
+        return self.krylov.solve(self.chain_of(actions), shift, rhs, reduction)
 
     def relax(self, actions: Array, shift: float, residual: Floats) -> None:
         """Storing a chain for one sweep would not pay."""

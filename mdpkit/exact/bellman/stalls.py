@@ -10,6 +10,7 @@ import math
 HEADWAY = 0.8
 # A stall after an exact solve is the policy's doing. After rough ones, so many stalls are.
 ROUGH_STALLS = 8
+FIRST_STALLS = 3  # fewer may be chance
 FIRST_ESCAPE = 2  # the stalls before a way out of traps is first sought
 
 
@@ -36,6 +37,10 @@ class Stalls:
     def acceptable(self) -> float:
         """The reduction that a linear solve must reach for its step to be taken."""
         return 0.5 if self._count < ROUGH_STALLS else 0.1
+
+    @property
+    def stalled(self) -> bool:
+        return self._count >= FIRST_STALLS
 
     def extra_backups(self, exact: bool) -> int:
         return self._count**2 // (60 if exact else 6)

@@ -32,12 +32,8 @@ def bicgstab(
     rounded to single precision.
     """
     grid = multigrid.top.grid
-    scale = float(max(rhs.max(), -rhs.min()))
-    if scale == 0:
-        return Solved(0 * rhs, 0.0, 0)
+    residual, scale = grid.scaled_down(rhs)
     plain = np.asarray(rhs)
-    residual = grid.blank()
-    np.divide(plain, scale, out=residual[grid.own], casting="same_kind")
     shadow, x = plain.view(np.float32).reshape(2, -1)
     shadow[:] = residual[grid.own]
     x[:] = 0
@@ -66,6 +62,8 @@ def _iterate(
     search = grid.blank()
     search[grid.own] = own
     first = overlap = _dot(grid, shadow, own)
+    if first == 0:
+        return 0.0, 0
     squares = first
 
     def preconditioned(vector: Array) -> tuple[Array, Array]:

@@ -10,8 +10,8 @@ from mdpkit.core.arrays import Array
 from mdpkit.core.threads import kernel_part, loose_kernel
 from mdpkit.exact.linear.aggregation import Aggregates
 from mdpkit.lattice.events import OUTSIDE
-from mdpkit.lattice.multigrid.lanes import WIDTH, Lanes, load, shuffle, splat, store
 from mdpkit.lattice.multigrid.stencil_rates import rates_of
+from mdpkit.lattice.simd import WIDTH, Lanes, load, shuffle, splat, store
 from mdpkit.lattice.truncation.region import Index, find_line
 
 HALF = WIDTH // 2

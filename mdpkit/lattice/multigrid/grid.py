@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mdpkit.core.arrays import Array
+from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.threads import run_blocks, split
 from mdpkit.exact.linear.aggregation import Aggregates
 from mdpkit.lattice.events import OUTSIDE
@@ -43,6 +43,13 @@ class Grid:
 
     def zeros(self, *rows: int, dtype: DTypeLike = np.float32) -> Array:
         return np.zeros((*rows, self.size), dtype)
+
+    def scaled_down(self, own: Floats) -> tuple[Array, float]:
+        """A vector with these own entries over their greatest size, and that size."""
+        scale = float(max(own.max(), -own.min())) or 1.0
+        vector = self.blank()
+        np.divide(np.asarray(own), scale, out=vector[self.own], casting="same_kind")
+        return vector, scale
 
     def no_rates(self) -> Array:
         """The words of a chain that never moves."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from mdpkit.core.arrays import Array
 from mdpkit.core.threads import kernel_part, loose_kernel
-from mdpkit.lattice.multigrid.lanes import WIDTH, Lanes, load, load_where, shuffle, splat, store
 from mdpkit.lattice.multigrid.stencil_rates import Move, rates_of
-from mdpkit.lattice.truncation.region import Index
+from mdpkit.lattice.simd import WIDTH, Lanes, load, load_where, shuffle, splat, store
+from mdpkit.lattice.truncation.region import Index, children_of
 
 # Each lane takes the one that is 1, 2, 4 or 8 before it, or else the second vector's.
 _by_1, _by_2, _by_4, _by_8 = (
@@ -145,24 +145,17 @@ def _enter_plane(index: Index, moves: Array, sign: int, line: int, last: int, pa
         same += 1
     for j in range(same, across):
         for m in range(np.uint64(len(moves))):
-            first, count = _children_of(children, paths[np.uint64(j), m])
+            first, count = children_of(children, paths[np.uint64(j), m])
             value = counts[np.uint64(plane), np.uint64(j)] + sign * _change(moves[m], j)
             paths[np.uint64(j + 1), m] = first + value if 0 <= value < count else -1
     before_lines = len(children) - 1 - len(counts)  # the nodes that are above the lines
     for m in range(np.uint64(len(moves))):
         move = moves[m]
-        first, count = _children_of(children, paths[np.uint64(across), m])
+        first, count = children_of(children, paths[np.uint64(across), m])
         move.first_line = first - before_lines
         move.end_line = move.first_line + count
         move.gap = move.first_line - plane + sign * _change(move, across)
     return int(plane)
-
-
-@kernel_part
-def _children_of(children: Array, node: int) -> tuple[int, int]:
-    """The first of them, and their number, which is 0 for the node -1."""
-    first, count = _extent(children, max(node, 0))
-    return first, count if node >= 0 else 0
 
 
 @kernel_part

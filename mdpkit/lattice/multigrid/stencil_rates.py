@@ -13,7 +13,7 @@ import numpy as np
 from mdpkit.core.arrays import Array
 from mdpkit.core.threads import kernel_part
 from mdpkit.lattice.events import OUTSIDE
-from mdpkit.lattice.multigrid.lanes import Lanes, load_bits, splat
+from mdpkit.lattice.simd import Lanes, load_bits, splat
 
 WORD_BITS = 31  # a word is a signed integer, which converts to a float in one instruction
 RESTART = (OUTSIDE, OUTSIDE)  # the source and the destination of the move to the first state

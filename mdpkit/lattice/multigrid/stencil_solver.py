@@ -72,9 +72,7 @@ class StencilSolver:
         words = grid.no_rates()
         self.fill_words(actions, words)
         chain = StencilChain(grid, words, max(shift / self.clock, RELAXING_SHIFT))
-        scale = max(residual.max(), -residual.min()) or 1.0
-        rhs = grid.blank()
-        np.divide(np.asarray(residual), scale, out=rhs[grid.own], casting="same_kind")
+        rhs, scale = grid.scaled_down(residual)
         gain = residual.mean() / scale
         x = chain.smooth(rhs, gain, chain.smooth(rhs, gain, grid.nothing))
         return np.multiply(x[grid.own], scale / self.clock, out=residual, dtype=np.float64)

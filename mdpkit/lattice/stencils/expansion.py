@@ -2,7 +2,8 @@
 
 An event has one effect along a whole *run* of a line, and takes it to a run of another line. So
 the rules of `event_rules.py` are asked, and the target is looked up, once for each run. `Boundary`
-says what happens where the target lies outside the region.
+says what happens where the target lies outside the region. The lines of a *plane* differ only in
+the last coordinate that they fix, so they share most of that look-up.
 
 Indices are cast to unsigned in the inner loops, which spares Numba's test for negative ones.
 """
@@ -17,8 +18,9 @@ from mdpkit.lattice.event_rules import effect_of, event_at, next_change
 from mdpkit.lattice.events import OUTSIDE, Events
 from mdpkit.lattice.mode_rules import census_rows, move_of
 from mdpkit.lattice.modes import NONE, take_census
+from mdpkit.lattice.simd import fill_row
 from mdpkit.lattice.stencils.boundary import Boundary, boundary_cost_at
-from mdpkit.lattice.truncation.region import Index, find_lines
+from mdpkit.lattice.truncation.region import Index, children_of, line_at
 
 
 class Runs(NamedTuple):
@@ -29,9 +31,11 @@ class Runs(NamedTuple):
     rates: Floats
     costs: Floats  # cost rates
     entering: Array  # whether the unit joins its destination
-    points: Array  # [coordinates, runs]: where the first state of each goes
-    firsts: Array  # the first state of the line through that point
-    lengths: Array  # and the length of that line
+    planes: Array  # the first line of each one's plane
+    # Where the first state of each goes.
+    firsts: Array  # the first state of that line
+    lengths: Array  # the length of that line, which is 0 outside the region
+    places: Array  # the last coordinate
 
 
 class Expansion(NamedTuple):
@@ -40,7 +44,8 @@ class Expansion(NamedTuple):
     targets: Array  # [events, batch]: the state itself where the event changes nothing
     rates: Floats  # [events, batch]: they count only where the target is another state
     costs: Floats  # [options + 1, batch]: cost rates; the last row holds under every action
-    line_ends: Array  # [batch]: where each state's line ends, in the batch
+    line_ends: Array  # where each of the batch's lines ends in it
+    planes: Array  # and the first line of its plane
     runs: Runs
     point: Array  # [coordinates]: room for one state
 
@@ -60,9 +65,10 @@ def new_expansion(events: Events, size: int) -> Expansion:
         rates=np.empty(size),
         costs=np.empty(size),
         entering=np.empty(size, np.bool_),
-        points=np.empty(states.shape, np.int64),
+        planes=np.empty(size, np.int64),
         firsts=np.empty(size, np.int64),
         lengths=np.empty(size, np.int64),
+        places=np.empty(size, np.int64),
     )
     return Expansion(
         states=states,
@@ -71,6 +77,7 @@ def new_expansion(events: Events, size: int) -> Expansion:
         rates=rates,
         costs=np.empty((len(events.needs) + 1, size)),
         line_ends=np.empty(size, np.int64),
+        planes=np.empty(size, np.int64),
         runs=runs,
         point=np.empty(len(states), np.int64),
     )
@@ -93,7 +100,7 @@ def expand(
         if not count:
             continue
         if boundary.restart:
-            _restart(events, e, count, index.children, boundary, batch)
+            _restart(events, e, count, boundary, batch)
         else:
             _drop(events, e, count, index.children, boundary, batch)
 
@@ -103,18 +110,18 @@ def list_states(lo: int, hi: int, index: Index, batch: Expansion) -> None:
     starts = index.line_starts
     states = batch.states
     last = len(states) - 1
-    line = np.searchsorted(starts, lo, side="right") - 1
+    first_line = np.searchsorted(starts, lo, side="right") - 1
+    line = first_line
     begin = 0
     while begin < hi - lo:
-        end = min(starts[line + 1], hi) - lo
+        end = min(starts[np.uint64(line + 1)], hi) - lo
+        value = 0
         for j in range(last):
-            value = index.line_counts[line, j]
-            for b in range(begin, end):
-                states[j, np.uint64(b)] = value
-        shift = lo - starts[line]
-        for b in range(begin, end):
-            states[last, np.uint64(b)] = shift + b
-            batch.line_ends[np.uint64(b)] = end
+            value = index.line_counts[np.uint64(line), j]
+            fill_row(states, j, begin, end, value, 0)
+        fill_row(states, last, begin, end, lo + begin - starts[np.uint64(line)], 1)
+        batch.line_ends[np.uint64(line - first_line)] = end
+        batch.planes[np.uint64(line - first_line)] = line - value
         begin = end
         line += 1
 
@@ -148,39 +155,62 @@ def list_runs(events: Events, e: int, size: int, batch: Expansion) -> int:
     last = len(states) - 1
     along_mode = census_rows(events.modes) > 0
     count = 0
+    line = 0
     end = 0
     while end < size:
-        begin = np.uint64(end)
-        place = states[last, begin]
-        length = 1 if along_mode else next_change(event, last, place) - place
-        effect = effect_of(event, batch.census[event.source, begin], states[event.dest, begin])
-        rate = effect.rate if gate == NONE else event.rate * batch.census[gate, begin]
-        happens = effect.happens & (rate > 0)
-        end = min(batch.line_ends[begin], end + length)
-        # The entry is written in any case and kept only if it happens, which needs no branch.
-        runs.begins[count] = begin
-        runs.ends[count] = end
-        runs.rates[count] = rate
-        runs.costs[count] = rate * effect.cost
-        runs.entering[count] = effect.enters
-        count += happens
+        line_end = batch.line_ends[np.uint64(line)]
+        while end < line_end:
+            begin = np.uint64(end)
+            place = states[np.uint64(last), begin]
+            length = 1 if along_mode else next_change(event, last, place) - place
+            effect = effect_of(event, batch.census[event.source, begin], states[event.dest, begin])
+            rate = effect.rate if gate == NONE else event.rate * batch.census[gate, begin]
+            end = min(line_end, end + length)
+            # The entry is written in any case and kept only if it happens, which needs no branch.
+            r = np.uint64(count)
+            runs.begins[r] = begin
+            runs.ends[r] = end
+            runs.rates[r] = rate
+            runs.costs[r] = rate * effect.cost
+            runs.entering[r] = effect.enters
+            runs.planes[r] = batch.planes[np.uint64(line)]
+            count += effect.happens & (rate > 0)
+        end = line_end  # as it is already; said so, the next line need not wait for this one
+        line += 1
     return count
 
 
 @lean_kernel
 def find_targets(events: Events, e: int, count: int, children: Array, batch: Expansion) -> None:
-    """Find the point to which the first state of each run goes, and the line through it."""
-    event = event_at(events, e)
+    """Find where the first state of each run goes."""
     runs = batch.runs
-    points = runs.points
+    last = len(batch.states) - 1
+    known = (-1, False)
+    first_line, lines = 0, 1  # of the plane that is known; with one coordinate, the root alone
+    for r in range(count):
+        value = 0
+        if last:
+            if known != (runs.planes[r], runs.entering[r]):
+                known = (runs.planes[r], runs.entering[r])
+                first_line, lines = children_of(children, 0)
+                for j in range(last - 1):
+                    value = _moved(events, e, batch, r, j)
+                    node = first_line + value if value < lines else -1
+                    first_line, lines = children_of(children, node)
+            value = _moved(events, e, batch, r, last - 1)
+        node = first_line + value if value < lines else -1
+        runs.firsts[r], runs.lengths[r] = line_at(children, node)
+        runs.places[r] = _moved(events, e, batch, r, last)
+
+
+@kernel_part
+def _moved(events: Events, e: int, batch: Expansion, r: int, j: int) -> int:
+    """Coordinate j of the point to which event e takes the first state of run r."""
     _, leaves, enters = move_of(events.modes, e)
-    for j in range(len(points)):
-        leaving = int(j == event.source) + int(j == leaves) - int(j == enters)
-        joining = j == event.dest
-        for r in range(count):
-            value = batch.states[j, np.uint64(runs.begins[r])]
-            points[j, r] = value - leaving + (joining & runs.entering[r])
-    find_lines(children, count, points, runs.firsts, runs.lengths)
+    runs = batch.runs
+    value = batch.states[np.uint64(j), np.uint64(runs.begins[r])]
+    leaving = int(j == events.source[e]) + int(j == leaves) - int(j == enters)
+    return int(value - leaving + ((j == events.dest[e]) & runs.entering[r]))
 
 
 @lean_kernel
@@ -203,44 +233,38 @@ def _write_targets(e: int, lo: int, size: int, count: int, batch: Expansion) -> 
     """Write the targets within the region. Keep the runs that leave it, and return their number."""
     runs = batch.runs
     targets = batch.targets
-    for b in range(size):
-        targets[e, b] = lo + b
+    fill_row(targets, e, 0, size, lo, 1)
     kept = 0
     for r in range(count):
-        begin = runs.begins[r]
         end = runs.ends[r]
-        shift = runs.points[-1, r] - begin
-        first = runs.firsts[r]
         leaving = first_leaving(runs, r)
-        for b in range(begin, leaving):
-            targets[e, np.uint64(b)] = first + shift + b
+        fill_row(targets, e, runs.begins[r], leaving, runs.firsts[r] + runs.places[r], 1)
+        if leaving == end:
+            continue
         runs.begins[kept] = leaving
         runs.ends[kept] = end
         runs.rates[kept] = runs.rates[r]
-        kept += leaving < end
+        runs.planes[kept] = runs.planes[r]
+        kept += 1
     return kept
 
 
 @kernel_part
 def first_leaving(runs: Runs, r: int) -> int:
     """The place from which a run's targets lie outside the region, or else the run's end."""
-    inside = max(runs.lengths[r] - runs.points[-1, r], 0)
+    inside = max(runs.lengths[r] - runs.places[r], 0)
     return int(min(runs.begins[r] + inside, runs.ends[r]))
 
 
 @lean_kernel
-def _restart(
-    events: Events, e: int, count: int, children: Array, boundary: Boundary, batch: Expansion
-) -> None:
+def _restart(events: Events, e: int, count: int, boundary: Boundary, batch: Expansion) -> None:
     """On runs that leave the region, pay the boundary cost and go to the first state."""
     runs = batch.runs
-    for r in range(count):
-        runs.entering[r] = True
-    find_targets(events, e, count, children, batch)
     point = batch.point
     for r in range(count):
+        runs.entering[r] = True
         for j in range(len(point)):
-            point[j] = runs.points[j, r]
+            point[j] = _moved(events, e, batch, r, j)
         for b in range(runs.begins[r], runs.ends[r]):
             price = boundary_cost_at(
                 boundary.square, boundary.linear, boundary.constant, boundary.tables, point
@@ -267,6 +291,4 @@ def _drop(
         runs.entering[r] = False
     find_targets(events, e, count, children, batch)
     for r in range(count):
-        shift = runs.firsts[r] + runs.points[-1, r] - runs.begins[r]
-        for b in range(runs.begins[r], runs.ends[r]):
-            batch.targets[e, np.uint64(b)] = shift + b
+        fill_row(batch.targets, e, runs.begins[r], runs.ends[r], runs.firsts[r] + runs.places[r], 1)

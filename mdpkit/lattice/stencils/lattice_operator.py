@@ -113,10 +113,18 @@ class LatticeOperator(Operator):
         )
         if not self.takes_stencils:
             return stored()
-        made = EventMoves.of(self.events, self.region, self.boundary.restart, self.clock)
-        fill = partial(self._pass, fill_words, made)
-        fallback = stored if self._can_store() else None
-        return StencilSolver(Grid(self.region, made.moves), fill, self.clock, tick, rung, fallback)
+        fill = partial(self._pass, fill_words, self.event_moves)
+        grid = Grid(self.region, self.event_moves.moves)
+        fallback = stored if self.can_store() else None
+        return StencilSolver(grid, fill, self.clock, tick, rung, fallback)
+
+    @cached_property
+    def event_moves(self) -> EventMoves:
+        return EventMoves.of(self.events, self.region, self.boundary.restart, self.clock)
+
+    def can_store(self) -> bool:
+        """Whether a policy's chain fits in memory."""
+        return stored_bytes(self.events, self.region) <= self.budget.memory()
 
     def chain(self, actions: Array) -> Chain:
         if self.takes_stencils:
@@ -204,13 +212,17 @@ class LatticeOperator(Operator):
     def aggregates(self) -> Sequence[Aggregates]:
         return self._aggregates
 
+    @property
+    def has_coarse_model(self) -> bool:
+        if self.events.modes is not None or self.size < SMALLEST_COARSENED:
+            return False
+        return SMALLEST_COARSE <= self.region.scaled(0.5).size < self.size
+
     def coarse_model(self) -> tuple[Operator, Callable[[Floats], Floats]] | None:
         """The same model with each unit standing for two, and the prolongation of its values."""
-        if self.events.modes is not None:
+        if not self.has_coarse_model:
             return None
         half = self.region.scaled(0.5)
-        if self.size < SMALLEST_COARSENED or not SMALLEST_COARSE <= half.size < self.size:
-            return None
         boundary = self.boundary._replace(
             linear=self.boundary.linear / 2,
             constant=self.boundary.constant / 4,
@@ -218,7 +230,7 @@ class LatticeOperator(Operator):
         )
         coarse = LatticeOperator(halved(self.events), half, 2 * self.discount_rate, boundary)
         coarse.budget = self.budget
-        return coarse, partial(prolong, small=half, large=self.region, factor=2.0)
+        return coarse, partial(prolong, small=half, large=self.region)
 
     @cached_property
     def _aggregates(self) -> list[Aggregates]:
@@ -229,9 +241,6 @@ class LatticeOperator(Operator):
     @cached_property
     def _switches(self) -> OpenSwitches:
         return OpenSwitches(self.events, self.region, 0, self.size)
-
-    def _can_store(self) -> bool:
-        return stored_bytes(self.events, self.region) <= self.budget.memory()
 
     def _asking_rate(self, conduct: Floats) -> Floats | float:
         """How often a policy is asked, which matters only if it draws whether to switch."""

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.core.arrays import Array
-from mdpkit.core.threads import kernel, kernel_part, lean_kernel
+from mdpkit.core.threads import kernel, lean_kernel
 from mdpkit.lattice.actions import add_servers
 from mdpkit.lattice.events import OUTSIDE, Events
 from mdpkit.lattice.multigrid.stencil_rates import RESTART, pack_moves
+from mdpkit.lattice.simd import fill_row
 from mdpkit.lattice.stencils.boundary import Boundary
 from mdpkit.lattice.stencils.expansion import (
     Expansion,
@@ -23,6 +24,7 @@ from mdpkit.lattice.stencils.stencil import BATCH
 from mdpkit.lattice.truncation.region import Index, Region
 
 NO_MOVE = -1
+INSIDE, LEAVING = 0, 1
 
 
 class EventMoves(NamedTuple):
@@ -83,6 +85,7 @@ def fill_words(
     """Add the moves under `actions` to the words of the states lo to hi, which start at 0."""
     batch = new_expansion(events, min(BATCH, hi - lo))
     servers = np.empty(BATCH, np.int32)
+    copies = np.empty((2, BATCH), np.int32)
     for begin in range(lo, hi, BATCH):
         end = min(begin + BATCH, hi)
         list_states(begin, end, index, batch)
@@ -91,21 +94,27 @@ def fill_words(
             count = list_runs(events, e, end - begin, batch)
             if made.can_leave[e]:
                 find_targets(events, e, count, index.children, batch)
-            _add_runs(events, e, count, batch.runs, made, servers, words.ravel()[begin:])
+            _mark_runs(events, e, count, batch.runs, made.can_leave[e], copies)
+            size = end - begin
+            _add(made.moves, made.inside[e], copies[INSIDE, :size], servers, words, begin)
+            _add(made.moves, made.leaving[e], copies[LEAVING, :size], servers, words, begin)
 
 
 @lean_kernel
-def _add_runs(
-    events: Events, e: int, count: int, runs: Runs, made: EventMoves, servers: Array, words: Array
+def _mark_runs(
+    events: Events, e: int, count: int, runs: Runs, can_leave: bool, copies: Array
 ) -> None:
+    """The event's copies for each server, by whether they stay in the region, and by state."""
     counts_copies = events.parallel[e] > 1 and not events.impatient[e]
+    fill_row(copies, INSIDE, 0, BATCH, 0, 0)
+    fill_row(copies, LEAVING, 0, BATCH, 0, 0)
     for r in range(count):
         if events.dest[e] != OUTSIDE and not runs.entering[r]:
             continue  # it finds no room, and is lost
-        copies = round(runs.rates[r] / events.rate[e]) if counts_copies else 1
-        leaving = first_leaving(runs, r) if made.can_leave[e] else runs.ends[r]
-        _add(made.moves, made.inside[e], copies, servers, runs.begins[r], leaving, words)
-        _add(made.moves, made.leaving[e], copies, servers, leaving, runs.ends[r], words)
+        many = round(runs.rates[r] / events.rate[e]) if counts_copies else 1
+        leaving = first_leaving(runs, r) if can_leave else runs.ends[r]
+        fill_row(copies, INSIDE, runs.begins[r], leaving, many, 0)
+        fill_row(copies, LEAVING, leaving, runs.ends[r], many, 0)
 
 
 @lean_kernel
@@ -129,11 +138,11 @@ def _count_servers(
         add_servers(events.first, events.crew, actions, option, 1, servers)
 
 
-@kernel_part
-def _add(moves: Array, m: int, copies: int, servers: Array, lo: int, hi: int, words: Array) -> None:
+@lean_kernel
+def _add(moves: Array, m: int, copies: Array, servers: Array, words: Array, begin: int) -> None:
     if m != NO_MOVE:
-        move = moves[np.uint64(m)]
-        one = np.int32(copies * (move.bits & -move.bits))
-        word = np.uint64(move.word)
-        for b in range(np.uint64(lo), np.uint64(hi)):
-            words[word + b] += one * servers[b]
+        move = moves[m]
+        one = move.bits & -move.bits
+        own = words[move.word // words.shape[1], begin:]
+        for b in range(len(copies)):
+            own[b] += one * copies[b] * servers[b]

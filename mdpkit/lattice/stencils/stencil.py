@@ -39,6 +39,7 @@ def backup(
     batch = new_expansion(events, min(BATCH, hi - lo))
     drifts = batch.costs
     magnitudes = np.empty(BATCH)
+    ahead = np.empty(BATCH)
     totals = np.empty(BATCH)
     low = np.inf
     high = -np.inf
@@ -49,7 +50,7 @@ def backup(
         values = h[begin : begin + size]
         for b in range(size):
             magnitudes[b] = abs(discount_rate * values[b])
-        _add_drifts(events, batch, h, values, magnitudes)
+        _add_drifts(events, batch, h, values, ahead, magnitudes)
         bar_options(events.modes, events.first, True, batch.census, size, drifts)
         choose(events, batch.census, drifts, actions[begin : begin + size], totals)
         for b in range(size):
@@ -66,7 +67,7 @@ def backup(
 
 @lean_kernel
 def _add_drifts(
-    events: Events, batch: Expansion, h: Floats, values: Floats, magnitudes: Floats
+    events: Events, batch: Expansion, h: Floats, values: Floats, ahead: Floats, magnitudes: Floats
 ) -> None:
     """Turn the batch's costs into the parts of c + A h, and add up the sizes of their terms."""
     drifts = batch.costs
@@ -85,14 +86,17 @@ def _add_drifts(
         drift = drifts[o]
         rates = batch.rates[e]
         targets = batch.targets[e]
+        # The look-ups have a loop of their own, so that the arithmetic is vectorized.
         for b in range(len(values)):
-            term = rates[b] * (h[targets[b]] - values[b])
+            ahead[b] = h[targets[b]]
+        for b in range(len(values)):
+            term = rates[b] * (ahead[b] - values[b])
             drift[b] += term
             magnitudes[b] += crew * abs(term)
         for o in range(always if events.impatient[e] else 0):
             if events.needs[o] == events.source[e]:  # a unit in service does not leave
                 for b in range(len(values)):
-                    term = events.rate[e] * (h[targets[b]] - values[b])
+                    term = events.rate[e] * (ahead[b] - values[b])
                     drifts[o, b] -= term
                     magnitudes[b] += events.crew[o] * abs(term)
 

@@ -56,8 +56,8 @@ def halved(events: Events) -> Events:
     )
 
 
-def prolong(h: Floats, small: Region, large: Region, factor: float) -> Floats:
-    """factor^2 h(x / factor) on the large region, by linear interpolation in the counts.
+def prolong(h: Floats, small: Region, large: Region) -> Floats:
+    """4 h(x / 2) on a region twice as long, by linear interpolation in the counts.
 
     That is how relative values scale in a network's fluid limit, which also carries the
     switching curves, and the tricks played at the cap, to their new places.
@@ -68,13 +68,11 @@ def prolong(h: Floats, small: Region, large: Region, factor: float) -> Floats:
     """
     out = np.empty(large.size)
     blocks = split(len(large.index.line_counts), large.size * len(large.limits))
-    prolong_lines(blocks, h, small, large, factor, out)
+    prolong_lines(blocks, h, small, large, out)
     return out
 
 
-def prolong_lines(
-    blocks: list[int], h: Floats, small: Region, large: Region, factor: float, out: Floats
-) -> None:
+def prolong_lines(blocks: list[int], h: Floats, small: Region, large: Region, out: Floats) -> None:
     """`prolong` into `out`, on the large region's lines from the first block to the last."""
     ratios = np.array(small.limits) / np.maximum(large.limits, 1)
     pooled = np.flatnonzero(large.weights)
@@ -86,7 +84,7 @@ def prolong_lines(
     tree = small.index.children
     # Rounding must not carry a point on a face beyond it.
     ratios *= 1 - 1e-12
-    run_blocks(_prolong, blocks, tree, large.index, ratios, following, uneven, factor**2, h, out)
+    run_blocks(_prolong, blocks, tree, large.index, ratios, following, uneven, h, out)
 
 
 @kernel()
@@ -110,7 +108,6 @@ def _prolong(
     ratios: Floats,
     following: Array,
     uneven: bool,
-    scale: float,
     h: Floats,
     out: Floats,
 ) -> None:
@@ -130,8 +127,7 @@ def _prolong(
                 fractions[j] = fractions[following[j]] = wanted - corner[j]
             while uneven and find_state(small, point) < 0:
                 corner[point.argmax()] -= 1
-            value = _interpolated(small, following, fractions, corner, point, h)
-            out[start + place] = scale * value
+            out[start + place] = 4 * _interpolated(small, following, fractions, corner, point, h)
 
 
 @kernel_part

@@ -12,7 +12,7 @@ import numpy as np
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import ModelError
 from mdpkit.core.keywords import check_keywords
-from mdpkit.core.threads import kernel, lean_kernel, split
+from mdpkit.core.threads import kernel, kernel_part, lean_kernel, split
 from mdpkit.lattice.modes import Group
 from mdpkit.lattice.truncation.cap_numbers import LARGEST_CAP, cap_number, cap_numbers
 from mdpkit.lattice.truncation.counting import COUNTLESS, count_states, mode_branches
@@ -287,35 +287,22 @@ def find_line(children: Array, point: Array) -> tuple[int, int]:
         child = children[np.uint64(node)] + point[j]
         inside &= (point[j] >= 0) & (child < children[np.uint64(node + 1)])
         node = child if inside else 0
-    first = children[np.uint64(node)]
-    length = children[np.uint64(node + 1)] - first
+    return line_at(children, node if inside else -1)
+
+
+@kernel_part
+def children_of(children: Array, node: int) -> tuple[int, int]:
+    """The first of them, and their number, which is 0 for the node -1."""
+    first = children[np.uint64(max(node, 0))]
+    return first, children[np.uint64(node + 1)] - first if node >= 0 else 0
+
+
+@kernel_part
+def line_at(children: Array, node: int) -> tuple[int, int]:
+    """The first state and the length of a node that is a line, or -1."""
+    first, length = children_of(children, node)
     # The states are the nodes with no children, and so come after all that have some.
-    return first - (len(children) - 1), length if inside else 0
-
-
-@lean_kernel
-def find_lines(children: Array, count: int, points: Array, firsts: Array, lengths: Array) -> None:
-    """`find_line` for `count` points [coordinates, count] that have no negative coordinate.
-
-    Going down the tree a level at a time lets the processor overlap the points' look-ups.
-    """
-    nodes = firsts
-    inside = lengths
-    for r in range(count):
-        nodes[r] = 0
-        inside[r] = True
-    for j in range(len(points) - 1):
-        for r in range(count):
-            node = nodes[r]
-            child = children[np.uint64(node)] + points[j, r]
-            within = inside[r] & (child < children[np.uint64(node + 1)])
-            nodes[r] = child if within else 0
-            inside[r] = within
-    for r in range(count):
-        first = children[np.uint64(nodes[r])]
-        length = children[np.uint64(nodes[r] + 1)] - first
-        lengths[r] = length if inside[r] else 0
-        firsts[r] = first - (len(children) - 1)
+    return first - (len(children) - 1), length
 
 
 @lean_kernel

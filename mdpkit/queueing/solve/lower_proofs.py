@@ -48,7 +48,7 @@ class LowerProofs:
         if empty_states(self.events.groups) > MANY_EMPTY_STATES:
             self._solve_programs(self.budget.share(0.9))
         elif rounds:
-            is_long = rounds[-1].states >= LARGE_STATES and not rounds[-1].has_upper_model
+            is_long = rounds[-1].states >= LARGE_STATES and not rounds[-1].upper_states
             if is_long or self._has_many_classes or self._needs_ridges or not self.bracket.lower:
                 self._solve_programs(self.budget.share(EARLY_SHARE))
 

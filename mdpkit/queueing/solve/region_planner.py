@@ -33,6 +33,10 @@ LEAST_FORECAST_GROWTH = 1.5
 TUNING_GROWTH = 3.0
 MOST_GROWTH = 6.0
 TUNING_TIME_SHARE = 0.03
+# The shares of the time left that one model may take, if it is the last and if another follows.
+# The dropping model's policy seeks the boundary and the other's shuns it, so it needs more states.
+LAST_MODEL_SHARE = 0.8
+FIRST_MODEL_SHARE = 0.6
 AIMED_WIDTH = 0.4  # in tolerances; the forecast aims below 1, so that it seldom falls short
 # Below this many states, and steps in a backup, a round's time is overhead and predicts nothing.
 INSTANT_STATES = 20_000
@@ -50,8 +54,9 @@ class SolvedRound(NamedTuple):
     states: int
     width: float  # of the bracket afterwards, in tolerances
     dropping_bound: float  # the lower bound from this region alone
-    seconds: float
-    has_upper_model: bool
+    lower_seconds: float
+    upper_seconds: float = 0.0
+    upper_states: int = 0  # 0 if it had no upper model
 
 
 class RegionPlanner:
@@ -97,7 +102,7 @@ class RegionPlanner:
 
     def growth_in_budget(self, last: SolvedRound) -> float:
         """The same, if a round's time were only in proportion to its states."""
-        return min(self.growth_in_memory(), self.budget.left() / last.seconds)
+        return min(self.growth_in_memory(), self.budget.left() / last.lower_seconds)
 
     def follow_policy(self, operator: LatticeOperator, actions: Array) -> None:
         """Tune the proportions to the optimal actions on the present region."""
@@ -141,6 +146,26 @@ class RegionPlanner:
         if by_time < by_memory or self.budget.expired():
             return SearchStop.NEXT_TOO_SLOW
         return SearchStop.NEXT_TOO_LARGE
+
+    def upper_states(self, rounds: Sequence[SolvedRound], lower_seconds: float) -> int:
+        """The most states that the upper model has time for. 0 if that would gain too little."""
+        region = self.shape.region()
+        if not rounds or region.size < INSTANT_STATES or not self.shape.unlimited.any():
+            return region.size
+        seconds = LAST_MODEL_SHARE * self.budget.left()
+        last = rounds[-1]
+        if last.upper_states >= INSTANT_STATES:
+            states = last.upper_states * _growth_within(seconds, last.upper_seconds)
+        else:
+            states = region.size * seconds / lower_seconds
+        if states >= region.size:
+            return region.size
+        return int(states) if states > LEAST_GROWTH * last.upper_states else 0
+
+    def region_of(self, states: int) -> Region:
+        """The present region, or one of its shape with at most so many states."""
+        region = self.shape.region()
+        return region if states >= region.size else self.shape.shrunk(states).region()
 
     def _leap_to_mass(self, size: int, most_growth: float) -> bool:
         """Pools hold many jobs at all times, so a smaller region tells nothing of the shape."""
@@ -188,10 +213,9 @@ class RegionPlanner:
         left = self.budget.left()
         if left and region.size < _instant_size(self.events, region):
             return math.inf
-        gains_upper_model = self.upper_proof_states < wanted * region.size
-        models = 2 if gains_upper_model and not last.has_upper_model else 1
-        # A round cut short proves nothing new, and larger ones take more policies, so be wary.
-        return float((0.8 * left / (models * last.seconds)) ** 0.8)
+        has_upper_model = last.upper_states or self.upper_proof_states < wanted * region.size
+        share = FIRST_MODEL_SHARE if has_upper_model else LAST_MODEL_SHARE
+        return _growth_within(share * left, last.lower_seconds)
 
     def _upper_proof_states(self) -> float:
         """About the fewest states on which a boundary cost exists for the average."""
@@ -215,6 +239,11 @@ class RegionPlanner:
         """The dropping model's solution is kept while the boundary-cost model is solved."""
         below = solved_bytes(self.events, region) if region.size >= self.upper_proof_states else 0
         return solving_bytes(self.events, region) + below + self._kept_bytes
+
+
+def _growth_within(seconds: float, last_seconds: float) -> float:
+    """A solve cut short proves little, and a larger one takes more policies, so this is wary."""
+    return float((seconds / last_seconds) ** 0.8)
 
 
 def _instant_size(events: Events, region: Region) -> float:

@@ -161,16 +161,17 @@ class UncappedSearch:
         # With no job waiting, the optimum may be so near 0 that the bracket is all rounding.
         at_zero = below.run.stop in AT_ROUNDING and self.planner.has_pools and below.bound <= 0
         has_failed = below.run.stop.failed and not at_zero
-        # An earlier region's upper bound may be near enough already.
-        above = None if has_failed or self.bracket.width <= self.tol else self._solve_above(below)
+        lower_ended = self.budget.elapsed()
+        above = None if has_failed else self._close_from_above(below, lower_ended - began)
         self.bracket.note_region(region.size)
         self.rounds.append(
             SolvedRound(
                 states=region.size,
                 width=self.bracket.width / self.tol,
                 dropping_bound=below.bound,
-                seconds=self.budget.elapsed() - began,
-                has_upper_model=above is not None,
+                lower_seconds=lower_ended - began,
+                upper_seconds=self.budget.elapsed() - lower_ended,
+                upper_states=above.operator.size if above else 0,
             )
         )
         if self.bracket.width <= self.tol:
@@ -237,8 +238,13 @@ class UncappedSearch:
 
     def _solve_below(self, region: Region, prices: Boundary | None) -> SolvedModel:
         self.bracket.note_strategies("dropping" if prices is None else "priced-dropping")
-        operator, run = self._solve(region, prices, None)
-        below = SolvedModel(operator, run, self._proved_lower(run.certificate.lower, prices))
+        operator = LatticeOperator(self.events, region, self.discount_rate, prices)
+        stage = self._stage(region)
+        if self.settings.checkpoint:
+            self.settings.checkpoint.enter(stage, None)
+        run = self._solve(operator, replace(self.settings, tol=stage.tol), None)
+        bound = self._proved_lower(run.certificate.lower, operator.boundary)
+        below = SolvedModel(operator, run, bound)
         if self._is_clipped:
             below = below._replace(bound=clipped_bound(operator, run.certificate.h))
             self.bracket.raise_lower(below.bound)
@@ -248,9 +254,43 @@ class UncappedSearch:
             self.bracket.offer_above(above, MaxPressure.by_cost(self.bracket.events))
         return below
 
-    def _solve_above(self, below: SolvedModel) -> SolvedModel | None:
+    def _close_from_above(self, below: SolvedModel, lower_seconds: float) -> SolvedModel | None:
+        """The upper model of this round. None if none is needed, possible or affordable."""
+        lower_region = below.operator.region
+        settings = replace(self.settings, tol=self._stage(lower_region).tol)
+        earlier = self.bracket.above
+        if earlier and self._needs_only_refining(earlier):
+            finely = replace(settings, tol=self.tol / FINER, checkpoint=None)
+            guess: Floats | None = earlier.run.certificate.h
+            refined = self._solve_above(earlier.operator.region, below, finely, guess)
+            if refined and refined.run.stop is Stop.INTERRUPTED:
+                return refined
+        if self.bracket.width <= self.tol:
+            return None
+        resumed = self._resumed.upper_states if self._resumed and not self.rounds else 0
+        states = resumed or self.planner.upper_states(self.rounds, lower_seconds)
+        if not states:
+            return None
+        region = self.planner.region_of(states)
+        h = below.run.certificate.h
+        # A coarse model knows the boundary, and so gives a better guess than the dropping model.
+        guess = h if region == lower_region and not below.operator.has_coarse_model else None
+        if settings.checkpoint:
+            settings.checkpoint.enter(self._stage(lower_region)._replace(upper_states=states), h)
+        return self._solve_above(region, below, settings, guess)
+
+    def _needs_only_refining(self, above: SolvedModel) -> bool:
+        """Whether this earlier model would close the bracket, if it were solved more finely."""
+        lower = self.bracket.lower
+        certificate = above.run.certificate
+        finest = self.tol / FINER * lower
+        within_reach = certificate.lower + finest < (1 + self.tol) * lower < certificate.upper
+        return within_reach and certificate.upper == above.bound
+
+    def _solve_above(
+        self, region: Region, below: SolvedModel, settings: Settings, guess: Floats | None
+    ) -> SolvedModel | None:
         """None if the region is too small for any boundary cost."""
-        region = below.operator.region
         level = self.bracket.lower * (self.discount_rate or 1.0)
         if self.events.modes or (self.schedule and not self.discount_rate):
             highest = float(below.run.certificate.h.max())
@@ -262,7 +302,8 @@ class UncappedSearch:
         if cost is None:
             return None
         self.bracket.note_strategies("rescue" if cost.hand_back else "boundary-cost")
-        operator, run = self._solve(region, cost.boundary, below.run.certificate.h)
+        operator = LatticeOperator(self.events, region, self.discount_rate, cost.boundary)
+        run = self._solve(operator, settings, guess)
         inside = run.certificate.upper
         outside = outside_bound(operator, cost, run.certificate.h)
         above = SolvedModel(operator, run, max(inside, outside))
@@ -270,41 +311,33 @@ class UncappedSearch:
         return above
 
     def _solve(
-        self, region: Region, boundary: Boundary | None, below: Floats | None
-    ) -> tuple[LatticeOperator, Iteration]:
-        """Solve one finite model. The lower bound rises with each of its backups.
-
-        `below` has the values of the dropping model, if this is the other one.
-        """
+        self, operator: LatticeOperator, settings: Settings, guess: Floats | None
+    ) -> Iteration:
+        """Solve one finite model. The lower bound rises with each of its backups."""
+        boundary = operator.boundary
 
         def report(inner: Progress) -> None:
             self.bracket.raise_lower(self._proved_lower(inner.lower, boundary))
             self.bracket.note_backup(inner.states)
 
         budget = self._model_budget().reporting(report)
-        stage = self._stage(region)
-        settings = replace(self.settings, tol=stage.tol, budget=budget)
-        operator = LatticeOperator(self.events, region, self.discount_rate, boundary)
-        # A coarse model knows the boundary, and so gives a better guess than the dropping model.
-        guess = None if operator.coarse_model() else below
-        if settings.checkpoint:
-            settings.checkpoint.enter(stage, below)
-            guess = None if settings.checkpoint.has_guess() else guess
+        settings = replace(settings, budget=budget)
+        if settings.checkpoint and settings.checkpoint.has_guess():
+            guess = None
         with operator.within(budget):
-            if self.planner.is_whole and boundary is None:
+            if self.planner.is_whole and boundary.drops_freely:
                 run = iterate(operator, settings, Start(), guess)
             else:
                 run = iterate_uniformly(operator, settings, Start(), guess)
                 if run.stop in AT_ROUNDING:
-                    for_upper = boundary is not None and boundary.restart
-                    run = rescaled(run, operator, settings, for_upper)
+                    run = rescaled(run, operator, settings, for_upper=boundary.restart)
         self.bracket.raise_lower(self._proved_lower(run.certificate.lower, boundary))
         self.bracket.note_run(run)
-        return operator, run
+        return run
 
     def _stage(self, region: Region) -> Stage:
         if self._resumed and not self.rounds:
-            return self._resumed._replace(tol=max(self._resumed.tol, self.tol / FINER))
+            return Stage(self._resumed.extents, max(self._resumed.tol, self.tol / FINER))
         return Stage(self.planner.shape.extents.tolist(), self._model_tolerance(region))
 
     def _model_budget(self) -> Budget:
@@ -327,8 +360,8 @@ class UncappedSearch:
     def _is_clipped(self) -> bool:
         return self.events.holds_in_buffers and not self.planner.is_whole
 
-    def _proved_lower(self, lower: float, boundary: Boundary | None) -> float:
+    def _proved_lower(self, lower: float, boundary: Boundary) -> float:
         """What a finite model's own lower bound proves about the network."""
-        if self._is_clipped or (boundary is not None and boundary.restart):
+        if self._is_clipped or boundary.restart:
             return 0.0
-        return lower if boundary is None else lower * (1 - PRICE_SAFETY)
+        return lower if boundary.drops_freely else lower * (1 - PRICE_SAFETY)

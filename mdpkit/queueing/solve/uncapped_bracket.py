@@ -61,7 +61,7 @@ class UncappedBracket:
         self._krylov_steps = 0
         self._route: list[str] = []  # the strategies that ran, each named once
         self._below: SolvedModel | None = None
-        self._above: SolvedModel | None = None
+        self.above: SolvedModel | None = None
         self._policy: LatticePolicy | None = None  # it costs at most `upper`
 
     @property
@@ -77,13 +77,13 @@ class UncappedBracket:
     @property
     def region(self) -> Region | None:
         """The one that the result's arrays cover."""
-        model = self._above or self._below
+        model = self.above or self._below
         return model.operator.region if model and self.history else None
 
     @property
     def kept_bytes(self) -> float:
         """What the best finite models take, which stay in memory while the next ones are solved."""
-        models = filter(None, (self._below, self._above))
+        models = filter(None, (self._below, self.above))
         return sum(solved_bytes(model.operator.events, model.operator.region) for model in models)
 
     @property
@@ -130,7 +130,7 @@ class UncappedBracket:
         """A model whose policy, with this rule beyond its region, costs at most its bound."""
         if model.bound < self.upper:
             self.upper = model.bound
-            self._above = model
+            self.above = model
             self._policy = self._table_policy(model, rule)
 
     def note_backup(self, states: int) -> None:
@@ -151,7 +151,7 @@ class UncappedBracket:
         """The result so far."""
         if self._below is None or not self.history:
             return self._without_region()
-        model = self._above or self._below
+        model = self.above or self._below
         region = model.operator.region
         certificate = model.run.certificate
         discounted = bool(model.operator.discount_rate)

@@ -15,7 +15,6 @@ from mdpkit.core.readonly import read_only_view
 from mdpkit.core.threads import kernel, kernel_part, run_blocks
 from mdpkit.exact.bellman.matrix_operator import MatrixOperator, _step
 from mdpkit.exact.links import Links
-from mdpkit.exact.tolerance import UNDERFLOW
 
 SHORTEST_RUN = 12  # states, below which the vector loops cost more than they save
 LONGEST_RUN = 512  # states, whose sums stay in the nearest cache
@@ -27,10 +26,9 @@ class RunOperator(MatrixOperator):
 
     def __init__(self, mdp: SparseMDP, criterion: Criterion, terms: int = 0) -> None:
         super().__init__(mdp, criterion, terms)
-        links = Links.unsigned(mdp.offsets, mdp.transitions, self.costs)
         costs = self.costs.copy()
-        self._runs = np.concatenate(run_blocks(_find_runs, self._blocks, links, costs))
-        self._rows = links._replace(costs=read_only_view(costs))
+        self._runs = np.concatenate(run_blocks(_find_runs, self._blocks, self._links, costs))
+        self._rows = self._links._replace(costs=read_only_view(costs))
 
     def step(self, h: Floats) -> tuple[Floats, Array, float]:
         after = np.empty(self.size)
@@ -38,9 +36,7 @@ class RunOperator(MatrixOperator):
         ranges = run_blocks(
             _step_runs, self._blocks, self._rows, self._runs, self.discount, h, after, rows
         )
-        largest, smallest = zip(*ranges, strict=True)
-        self.underflow = UNDERFLOW if min(smallest) * self._least_factor < 1e-300 else 0.0
-        return after, rows, 3 * self.roundoff() * max(largest)
+        return after, rows, 3 * self.roundoff() * self._note_sizes(ranges)
 
 
 @kernel()

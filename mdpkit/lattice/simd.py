@@ -1,4 +1,4 @@
-"""Sixteen single-precision numbers at a time, for kernels that work along a region's lines.
+"""Sixteen numbers at a time, for kernels that work along a region's lines.
 
 In many dimensions a line has about ten states, and a loop that the compiler vectorizes would spend
 all its time in the remainder. Here a load or a store has a mask instead. LLVM turns these into the
@@ -13,6 +13,9 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+
+from mdpkit.core.arrays import Array
+from mdpkit.core.threads import kernel_part
 
 WIDTH = 16
 INTEGER = ir.IntType(32)
@@ -90,13 +93,31 @@ def store(typer: Any, array: Any, index: Any, end: Any, lanes: Any) -> Any:
 
     def emit(target: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = args[3] if array.dtype == numba.float32 else builder.fptosi(args[3], INTEGERS)
-        address = _address(target, builder, array, args[0], args[1])
-        pointer = builder.bitcast(address, values.type.as_pointer())
-        operands = [values, pointer, INTEGER(4), _below(builder, args[2])]
-        _call(builder, f"llvm.masked.store.{_suffix(values.type)}.p0", ir.VoidType(), operands)
+        _masked_store(builder, values, _address(target, builder, array, *args[:2]), args[2])
         return target.get_dummy_value()
 
     return numba.void(array, INDEX, INDEX, LANES), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _store_sequence(typer: Any, array: Any, index: Any, end: Any, first: Any, step: Any) -> Any:
+    """Write the integers first + step * lane from `index` on, in the lanes below `end`."""
+
+    def emit(target: Any, builder: Any, signature: Any, args: Any) -> Any:
+        firsts = _broadcast(builder, args[3])
+        steps = builder.mul(_broadcast(builder, args[4]), firsts.type(list(range(WIDTH))))
+        address = _address(target, builder, array, *args[:2])
+        _masked_store(builder, builder.add(firsts, steps), address, args[2])
+        return target.get_dummy_value()
+
+    return numba.void(array, INDEX, INDEX, array.dtype, array.dtype), emit
+
+
+@kernel_part
+def fill_row(table: Array, row: int, begin: int, end: int, first: int, step: int) -> None:
+    """table[row, begin:end] = first, first + step, and so on, in a contiguous table of integers."""
+    for b in range(begin, end, WIDTH):
+        _store_sequence(table, row * table.shape[1] + b, end - b, first + step * (b - begin), step)
 
 
 def shuffle(order: Sequence[int]) -> Callable[[Lanes, Lanes], Lanes]:
@@ -154,8 +175,14 @@ def _masked_load(builder: Any, kind: Any, address: Any, wanted: Any) -> Any:
     return _call(builder, f"llvm.masked.load.{_suffix(kind)}.p0", kind, operands)
 
 
+def _masked_store(builder: Any, values: Any, address: Any, end: Any) -> None:
+    pointer = builder.bitcast(address, values.type.as_pointer())
+    operands = [values, pointer, INTEGER(4), _below(builder, end)]
+    _call(builder, f"llvm.masked.store.{_suffix(values.type)}.p0", ir.VoidType(), operands)
+
+
 def _suffix(kind: Any) -> str:
-    return f"v{WIDTH}{'f32' if kind == FLOATS else 'i32'}"
+    return f"v{WIDTH}{kind.element.intrinsic_name}"
 
 
 def _call(builder: Any, name: str, result: Any, operands: list[Any]) -> Any:
