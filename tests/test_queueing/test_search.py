@@ -103,7 +103,7 @@ def test_costs_far_apart_need_rescaling(monkeypatch):
     net = network({"a": 1e12, "b": 1}, [(1e-12, "a"), (0.4, "b")], [("s", q, 1) for q in "ab"])
     solution = mk.solve(net)
     assert inside(1 + 2 / 3, solution, 1e-9) and "rescaling" in solution.stats.route
-    monkeypatch.setattr(uncapped, "rescaled", lambda run, *_: run)
+    monkeypatch.setattr(uncapped, "rescaled", lambda run, *_, **__: run)
     assert search_of(net).run() is Stop.ROUNDING
 
 
