@@ -59,6 +59,14 @@ def test_a_round_that_took_longer_than_the_time_left_is_the_last():
     assert planner.shape.region().size > 100_000
 
 
+def test_the_first_upper_model_is_no_guide_to_how_fast_the_bracket_closes():
+    planner = RegionPlanner(mk.load("rybko-stolyar").events, None, Budget())
+    before = SolvedRound(9_000_000, 300.0, 27.0, 25.0)
+    now = SolvedRound(56_000_000, 5.0, 30.0, 150.0, upper_states=56_000_000, rise=10.0)
+    assert planner._forecast_growth([before, now]) == 6
+    assert planner._forecast_growth([before._replace(upper_states=1), now]) < 3
+
+
 def test_the_upper_model_gets_the_states_that_it_has_time_for():
     planner = RegionPlanner(mk.load("n-queue").events, None, Budget(seconds=1e6))
     planner.shape = planner.shape.grown(400_000)

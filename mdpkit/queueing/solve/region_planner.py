@@ -57,6 +57,7 @@ class SolvedRound(NamedTuple):
     lower_seconds: float
     upper_seconds: float = 0.0
     upper_states: int = 0  # 0 if it had no upper model
+    rise: float = 0.0  # of the lower bound, in tolerances
 
 
 class RegionPlanner:
@@ -201,11 +202,15 @@ class RegionPlanner:
         if len(rounds) < 2:
             return MOST_GROWTH
         before, now = rounds[-2:]
-        if not now.width < 0.9 * before.width < math.inf:
+        width_before = before.width
+        if now.upper_states and not before.upper_states:
+            # The first upper model takes far more off the width than the next will.
+            width_before = now.width + now.rise
+        if not now.width < 0.9 * width_before < math.inf:
             return MOST_GROWTH
         dimension = max(self.shape.unlimited.sum(), 1)
         sizes = (before.states, now.states)
-        growth = growth_to(AIMED_WIDTH, sizes, (before.width, now.width), dimension)
+        growth = growth_to(AIMED_WIDTH, sizes, (width_before, now.width), dimension)
         return float(np.clip(growth, LEAST_FORECAST_GROWTH, MOST_GROWTH))
 
     def _growth_in_time(self, region: Region, last: SolvedRound, wanted: float) -> float:

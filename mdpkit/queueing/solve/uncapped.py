@@ -157,6 +157,7 @@ class UncappedSearch:
         region = self.planner.shape.region()
         prices = self.proofs.boundary(region)
         began = self.budget.elapsed()
+        lower_before = self.bracket.lower
         below = self._solve_below(region, prices)
         # With no job waiting, the optimum may be so near 0 that the bracket is all rounding.
         at_zero = below.run.stop in AT_ROUNDING and self.planner.has_pools and below.bound <= 0
@@ -172,6 +173,7 @@ class UncappedSearch:
                 lower_seconds=lower_ended - began,
                 upper_seconds=self.budget.elapsed() - lower_ended,
                 upper_states=above.operator.size if above else 0,
+                rise=(1 - lower_before / (self.bracket.lower or 1)) / self.tol,
             )
         )
         if self.bracket.width <= self.tol:
