@@ -36,9 +36,10 @@ from mdpkit.core.errors import (
 from mdpkit.core.estimate import Estimate
 from mdpkit.core.results import Progress, Solution
 from mdpkit.coupled.model.component import Component
+from mdpkit.coupled.simulator.observation import Observation
+from mdpkit.coupled.simulator.simulator_paths import BatchSimulator, Simulator
 from mdpkit.lattice.truncation.region import Cap
 from mdpkit.learn.common.run import Run
-from mdpkit.learn.common.user_simulator import Observation, Simulator
 from mdpkit.primitives.finite import FiniteProblem
 from mdpkit.primitives.model import Model
 from mdpkit.primitives.policy import BasePolicy, Policy
@@ -73,6 +74,7 @@ __all__ = [
     "Agent",
     "Average",
     "BasePolicy",
+    "BatchSimulator",
     "Bound",
     "Cap",
     "Challenger",

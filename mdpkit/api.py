@@ -25,7 +25,6 @@ from mdpkit.formats import files
 from mdpkit.learn.challenger import learner_for
 from mdpkit.learn.common.run import Run
 from mdpkit.learn.common.schedule import Schedule, allowed_seconds
-from mdpkit.learn.common.user_simulator import Simulator
 from mdpkit.primitives.measures import MeasureKey, UserMeasures
 from mdpkit.primitives.model import Model
 from mdpkit.primitives.policy import Policy
@@ -328,7 +327,7 @@ def measure(
 
 @spell_checked
 def train(
-    model: ModelLike | Simulator,
+    model: ModelLike,
     algorithm: str | None = None,
     criterion: Criterion | None = None,
     *,
@@ -347,6 +346,7 @@ def train(
     exploration: float | None = None,
     multipliers: ArrayLike | None = None,
     penalty: float | None = None,
+    listed: bool | None = None,
 ) -> Run:
     """Learn a deterministic policy. docs/ppo.md and docs/q-learning.md describe the learners.
 
@@ -366,6 +366,8 @@ def train(
     multipliers: the Lagrange multipliers of "wcql", "lagrangian" and "wcdqn": how many (100 by
         default), or an array [count, constraints].
     penalty: the weight that "wcdqn" gives to an excess over its bound, by default 1.
+    listed: whether a Q-learner gives each joint action of several components a value of its own.
+        By default only tables do, on small problems. Otherwise Q is a sum over the components.
 
     Returns a `Run`, with the policy and its learning curve. Raises `NotConverged` if the run
     keeps diverging, and `Interrupted` on Ctrl-C. Each carries the run so far.
@@ -383,6 +385,7 @@ def train(
         "exploration": exploration,
         "multipliers": multipliers,
         "penalty": penalty,
+        "listed": listed,
     }
     options = {name: value for name, value in given.items() if value is not None}
     seconds = allowed_seconds(seconds, minutes, steps)
@@ -390,7 +393,7 @@ def train(
         ProgressBar() as bar,
         spending(seconds, gigabytes, bar if progress is True else progress) as budget,
     ):
-        ready = arguments.trainable_of(model)
+        ready = arguments.model_of(model)
         schedule = Schedule.checked(budget, steps, seed, checkpoint)
         criterion = arguments.criterion_of(ready, criterion)
         start = arguments.policy_of(ready, start)
@@ -430,7 +433,7 @@ def environment(model: ModelLike, copies: int | None = None, max_steps: int | No
     """
     from mdpkit.environments import make
 
-    return make(arguments.model_of(model).dynamics(), copies, max_steps)
+    return make(arguments.model_of(model), copies, max_steps)
 
 
 @spell_checked
@@ -484,12 +487,12 @@ def whittle_indices(arm: Component, criterion: Criterion | None = None) -> Float
 
 
 @spell_checked
-def save_policy(model: ModelLike | Simulator, policy: object, path: PathLike) -> None:
+def save_policy(model: ModelLike, policy: object, path: PathLike) -> None:
     """Write a policy, with the model's fingerprint, to exactly this path.
 
     mk.save_policy(model, mk.solve(model).policy, "best.policy")
     """
-    owner = arguments.trainable_of(model)
+    owner = arguments.model_of(model)
     policy = arguments.policy_of(owner, policy)
     structure = arguments.structure_of(owner)
     notes = {"structure": structure} if structure else {}
@@ -497,7 +500,7 @@ def save_policy(model: ModelLike | Simulator, policy: object, path: PathLike) ->
 
 
 @spell_checked
-def load_policy(model: ModelLike | Simulator, path: PathLike, *, other_rates: bool = False) -> Any:
+def load_policy(model: ModelLike, path: PathLike, *, other_rates: bool = False) -> Any:
     """Read a policy that was saved for this model. Nothing in the file is executed.
 
     other_rates: also take one that was saved for the same network with other rates or costs.
@@ -506,7 +509,7 @@ def load_policy(model: ModelLike | Simulator, path: PathLike, *, other_rates: bo
 
         policy = mk.load_policy(model, "best.policy")
     """
-    return arguments.saved_policy(arguments.trainable_of(model), path, other_rates)
+    return arguments.saved_policy(arguments.model_of(model), path, other_rates)
 
 
 def _distributed() -> ModuleType:

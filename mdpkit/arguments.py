@@ -3,23 +3,25 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from mdpkit import gallery
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import ModelError
+from mdpkit.coupled.simulator.simulator_model import SimulatorModel, fingerprint_of
+from mdpkit.coupled.simulator.simulator_paths import BatchSimulator, Simulator
+from mdpkit.coupled.weakly_coupled import WeaklyCoupled
 from mdpkit.formats import files
 from mdpkit.formats.files import ENDINGS
 from mdpkit.formats.model_parameters import keywords_for
 from mdpkit.formats.python_file import PythonFile, PythonName
-from mdpkit.learn.common.user_simulator import Simulator, SimulatorModel
 from mdpkit.primitives.model import Model
 from mdpkit.primitives.presentation import Structured
 from mdpkit.storage.atomic import PathLike
 from mdpkit.storage.packed import Packed
 from mdpkit.storage.policies import read_policy
 
-ModelLike = Model | PathLike
+ModelLike = Model | Simulator | BatchSimulator | PathLike
 PRIMITIVES = ("fingerprint", "criterion", "maximize", "dynamics", "policy")
 
 
@@ -37,23 +39,18 @@ def named_model(source: PathLike, options: dict[str, object]) -> Any:
 def model_of(model: ModelLike) -> Model:
     if isinstance(model, str | os.PathLike):
         return model_of(named_model(model, {}))
-    if missing := _lacking(model):
-        raise ModelError(
-            f"model: a {type(model).__name__} is not a model, a path or a name. It lacks "
-            f"{', '.join(missing)}."
-        )
-    return model
+    missing = _lacking(model)
+    if not missing:
+        return cast(Model, model)
+    if isinstance(model, Simulator | BatchSimulator):
+        return SimulatorModel(model)
+    raise ModelError(
+        f"model: a {type(model).__name__} is not a model, a simulator, a path or a name. It lacks "
+        f"{', '.join(missing)}."
+    )
 
 
-def trainable_of(model: ModelLike | Simulator) -> Model | SimulatorModel:
-    if isinstance(model, str | os.PathLike):
-        return trainable_of(named_model(model, {}))
-    if isinstance(model, SimulatorModel):
-        return model
-    return SimulatorModel(model) if isinstance(model, Simulator) else model_of(model)
-
-
-def policy_of(model: Model | SimulatorModel, policy: object, other_rates: bool = False) -> object:
+def policy_of(model: Model, policy: object, other_rates: bool = False) -> object:
     """A path is read. Anything else, such as the name of a rule, is left to the model."""
     if isinstance(policy, str | os.PathLike) and (in_python := PythonName.of(policy)):
         return _python_member(in_python)
@@ -76,9 +73,7 @@ def policy_name(policy: object, number: int) -> str:
     return str(policy) if isinstance(policy, str | os.PathLike) else f"policy {number}"
 
 
-def saved_policy(
-    owner: Model | SimulatorModel, path: PathLike, other_rates: bool = False
-) -> object:
+def saved_policy(owner: Model, path: PathLike, other_rates: bool = False) -> object:
     structure = structure_of(owner)
     if other_rates and structure is None:
         raise ModelError("other_rates: it is for networks. Leave it out.")
@@ -86,7 +81,10 @@ def saved_policy(
     def restore(packed: Packed) -> object:
         return owner.policy(packed).as_given()
 
-    return read_policy(path, owner.fingerprint, restore, structure, other_rates)
+    fingerprints = [owner.fingerprint]
+    if isinstance(owner, WeaklyCoupled):  # it takes what was learned on a simulator of its shapes
+        fingerprints.append(fingerprint_of((owner.stack.components, 1), owner.stack.usage_shape))
+    return read_policy(path, fingerprints, restore, structure, other_rates)
 
 
 def named_policies(model: Model, given: object, keyword: str) -> dict[str, object]:
@@ -98,11 +96,11 @@ def named_policies(model: Model, given: object, keyword: str) -> dict[str, objec
     return {name: policy_of(model, policy) for name, policy in given.items()}
 
 
-def structure_of(model: Model | SimulatorModel) -> str | None:
+def structure_of(model: Model) -> str | None:
     return model.structure() if isinstance(model, Structured) else None
 
 
-def criterion_of(model: Model | SimulatorModel, criterion: Criterion | None) -> Criterion:
+def criterion_of(model: Model, criterion: Criterion | None) -> Criterion:
     if criterion is not None and not isinstance(criterion, Criterion):
         raise ModelError(f"criterion: {criterion!r} is not Average(), Discounted(d) or Horizon(T).")
     return criterion or model.criterion
@@ -115,7 +113,9 @@ def _lacking(model: object) -> list[str]:
 
 
 def _is_model(value: object) -> bool:
-    return not isinstance(value, type) and (not _lacking(value) or isinstance(value, Simulator))
+    return not isinstance(value, type) and (
+        not _lacking(value) or isinstance(value, Simulator | BatchSimulator)
+    )
 
 
 def _python_model(given: PythonName, options: Mapping[str, object]) -> object:

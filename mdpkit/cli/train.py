@@ -40,6 +40,7 @@ def train(
     exploration: Annotated[float | None, Option(help="For ppo: a factor on it.")] = None,
     multipliers: Annotated[int | None, Option(help="For wcql and wcdqn: how many.")] = None,
     penalty: Annotated[float | None, Option(help="For wcdqn: its weight.")] = None,
+    listed: Annotated[bool | None, Option(help="For Q-learners: list joint actions.")] = None,
     device: Annotated[str, Option(help="For torch, such as cuda.")] = "cpu",
     checkpoint: Annotated[Path | None, Option(help=CHECKPOINT)] = None,
     plot: Annotated[Path | None, Option(help="Draw the learning curve (PNG, SVG, PDF).")] = None,
@@ -72,6 +73,7 @@ def train(
             exploration=exploration,
             multipliers=multipliers,
             penalty=penalty,
+            listed=listed,
         )
     except (NotConverged, Interrupted) as error:
         if error.result is None:

@@ -14,19 +14,27 @@ from mdpkit.core.budget import current_budget
 from mdpkit.core.criteria import Criterion, periods_of
 from mdpkit.core.errors import ModelError, suggest
 from mdpkit.coupled.lagrangian.coupled_bounds import BoundMethods
+from mdpkit.coupled.lagrangian.id_policy import IdPolicy, check_id_policy
+from mdpkit.coupled.lagrangian.price_fitting import fitted_policy
 from mdpkit.coupled.lagrangian.reprice import Repriced, check_repriceable
 from mdpkit.coupled.model.stack import Stack
 from mdpkit.coupled.policies.coupled_policy import CoupledPolicy, KnapsackPolicy
+from mdpkit.coupled.policies.learner_view import LearnedPolicy
 from mdpkit.coupled.policies.user_policies import policy_for
 from mdpkit.coupled.policies.whittle import arm_indices
 from mdpkit.coupled.saved_forms import unpack
+from mdpkit.coupled.simulator.simulator_policies import SimulatorPolicy
 from mdpkit.storage.packed import Packed
 
-RULES = ("greedy", "lp-update", "reprice", "whittle", "myopic")
-CHALLENGERS = ("greedy", "whittle", "reprice", "myopic")  # lp-update is too slow to simulate well
+RULES = ("greedy", "price-forecast", "lp-update", "reprice", "id", "whittle", "myopic")
+# lp-update is too slow to simulate well.
+CHALLENGERS = ("greedy", "whittle", "reprice", "id", "myopic")
 # Up to these sizes Whittle indices are computed at once, so that an error in them comes at once.
 FEW_KINDS = 200
 FEW_STATES = 1000
+# The share of the time that is left, and the most seconds, in which a forecast is fitted.
+FITTING_SHARE = 0.7
+FITTING_SECONDS = 60.0
 
 
 def policy_from(
@@ -40,6 +48,9 @@ def policy_from(
         return _rule(given, bounds, criterion, label)
     if isinstance(given, Packed):
         return unpack(bounds.stack, given)
+    if isinstance(given, SimulatorPolicy):
+        given.require_shapes((bounds.stack.components, 1), bounds.stack.usage_shape)
+        return LearnedPolicy(bounds.stack, given.scorer, given.horizon)
     return policy_for(bounds.stack, given, periods_of(criterion))
 
 
@@ -48,7 +59,7 @@ class DeferredRule(CoupledPolicy):
     stack: Stack
     name: str
     build: Callable[[], CoupledPolicy]
-    symmetric = True
+    symmetric: bool = True
 
     @cached_property
     def built(self) -> CoupledPolicy:
@@ -71,6 +82,8 @@ def _rule(
     name = text.strip().lower().replace("_", "-").replace(" ", "-")
     if name in ("greedy", "lagrangian"):
         return DeferredRule(stack, "greedy", partial(_greedy, bounds, criterion))
+    if name == "price-forecast":
+        return DeferredRule(stack, name, partial(_price_forecast, bounds, criterion))
     if name == "lp-update":
         from mdpkit.coupled.lagrangian.lp_update import checked_entries
 
@@ -79,6 +92,9 @@ def _rule(
     if name == "reprice":
         check_repriceable(criterion)
         return DeferredRule(stack, name, partial(_repriced, bounds, criterion))
+    if name == "id":
+        check_id_policy(stack, criterion)
+        return DeferredRule(stack, name, partial(_id_policy, bounds, criterion), symmetric=False)
     if name == "whittle":
         build = partial(_whittle, stack, criterion, label)
         small = stack.component_kinds < FEW_KINDS and stack.first_state[-1] <= FEW_STATES
@@ -92,6 +108,12 @@ def _greedy(bounds: BoundMethods, criterion: Criterion) -> CoupledPolicy:
     return bounds.guide(criterion, current_budget()).policy
 
 
+def _price_forecast(bounds: BoundMethods, criterion: Criterion) -> CoupledPolicy:
+    budget = current_budget()
+    guide = bounds.guide(criterion, budget)
+    return fitted_policy(guide, budget.share(FITTING_SHARE).within(FITTING_SECONDS))
+
+
 def _lp_update(bounds: BoundMethods, criterion: Criterion) -> CoupledPolicy:
     from mdpkit.coupled.lagrangian.lp_update import LpUpdate
 
@@ -100,6 +122,10 @@ def _lp_update(bounds: BoundMethods, criterion: Criterion) -> CoupledPolicy:
 
 def _repriced(bounds: BoundMethods, criterion: Criterion) -> CoupledPolicy:
     return Repriced(bounds.stack, criterion, bounds.guide(criterion, current_budget()).multipliers)
+
+
+def _id_policy(bounds: BoundMethods, criterion: Criterion) -> CoupledPolicy:
+    return IdPolicy.of(bounds.guide(criterion, current_budget()))
 
 
 def _whittle(stack: Stack, criterion: Criterion, label: Callable[[int], str]) -> CoupledPolicy:

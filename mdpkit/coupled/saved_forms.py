@@ -6,11 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from mdpkit.core.arrays import Array
-from mdpkit.core.criteria import Discounted, Horizon
+from mdpkit.core.criteria import Average, Criterion, Discounted, Horizon, periods_of
 from mdpkit.coupled.choice.scores import NO_FUTURE
+from mdpkit.coupled.lagrangian.id_policy import IdPolicy
+from mdpkit.coupled.lagrangian.price_forecast import Forecast, PriceForecast
+from mdpkit.coupled.lagrangian.relaxer import checked_multipliers
 from mdpkit.coupled.lagrangian.reprice import Repriced
 from mdpkit.coupled.model.joint_states import Layout
 from mdpkit.coupled.model.stack import Stack
+from mdpkit.coupled.policies.additive_network import AdditiveNetwork
 from mdpkit.coupled.policies.coupled_policy import CoupledPolicy, JointPolicy, KnapsackPolicy
 from mdpkit.coupled.policies.learner_view import LearnedPolicy
 from mdpkit.coupled.policies.q_table_policy import Tables
@@ -22,6 +26,7 @@ from mdpkit.tabular.policies.state_view import Scorer
 SCORERS: dict[str, Callable[[dict[str, Array], tuple[int, ...]], Scorer]] = {
     "tables": Tables.of,
     "q-network": QNetwork.of,
+    "additive-network": AdditiveNetwork.of,
 }
 
 
@@ -29,9 +34,15 @@ def unpack(stack: Stack, packed: Packed) -> CoupledPolicy:
     """It raises `KeyError` or `ValueError` if the arrays do not fit the problem."""
     kind, arrays = packed
     if kind in SCORERS:
-        shape = (stack.components, int(stack.widths.max()), stack.constraints)
-        return LearnedPolicy(stack, SCORERS[kind](arrays, shape), int(arrays["horizon"]))
-    readers = {"scores": _knapsack_policy, "repriced": _repriced, "joint": _joint_policy}
+        scorer = SCORERS[kind](arrays, stack.usage_shape)
+        return LearnedPolicy(stack, scorer, int(arrays["horizon"]))
+    readers = {
+        "scores": _knapsack_policy,
+        "repriced": _repriced,
+        "price-forecast": _price_forecast,
+        "id": _id_policy,
+        "joint": _joint_policy,
+    }
     return readers[kind](stack, arrays)
 
 
@@ -47,9 +58,38 @@ def _knapsack_policy(stack: Stack, arrays: dict[str, Array]) -> CoupledPolicy:
 
 
 def _repriced(stack: Stack, arrays: dict[str, Array]) -> CoupledPolicy:
+    return Repriced(stack, _criterion_in(arrays), arrays["multipliers"])
+
+
+def _price_forecast(stack: Stack, arrays: dict[str, Array]) -> CoupledPolicy:
+    criterion = _criterion_in(arrays)
+    forecast = Forecast(
+        *(np.array(arrays[name], np.float64, order="C") for name in Forecast._fields)
+    )
+    *_, draws, _, levels = forecast.prices.shape
+    first_axes = (periods_of(criterion) or 1, stack.exogenous_states)
+    last_axes = [(levels - 1,), (levels, levels), (draws, stack.constraints, levels)]
+    for array, axes in zip(forecast, last_axes, strict=True):
+        if array.shape != first_axes + axes or not (draws and np.isfinite(array).all()):
+            raise ValueError(f"a forecast with an array of shape {array.shape}")
+    multipliers = checked_multipliers(stack, criterion, arrays["multipliers"])
+    return PriceForecast(stack, criterion, multipliers, forecast)
+
+
+def _criterion_in(arrays: dict[str, Array]) -> Criterion:
     discount, periods = arrays["criterion"]
-    criterion = Horizon(periods, discount) if periods else Discounted(discount)
-    return Repriced(stack, criterion, arrays["multipliers"])
+    if periods:
+        return Horizon(periods, discount)
+    return Average() if discount == 1 else Discounted(discount)
+
+
+def _id_policy(stack: Stack, arrays: dict[str, Array]) -> CoupledPolicy:
+    ideal = np.array(arrays["ideal"], np.float64)
+    if ideal.shape != (stack.exogenous_states, stack.first_state[-1], stack.widths.max()):
+        raise ValueError(f"probabilities of shape {ideal.shape}")
+    if not ((ideal >= 0).all() and np.allclose(ideal.sum(axis=2), 1)):
+        raise ValueError("probabilities that do not sum to 1")
+    return IdPolicy(stack, ideal)
 
 
 def _joint_policy(stack: Stack, arrays: dict[str, Array]) -> CoupledPolicy:

@@ -23,6 +23,7 @@ FAMILIES = {
     "inventory": "coupled",
     "non-indexable": "coupled",
     "whittle-gap": "coupled",
+    "conveyor": "coupled",
     "forest": "textbook_mdps",
     "garnet": "textbook_mdps",
     "gambler": "textbook_mdps",

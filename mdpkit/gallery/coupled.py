@@ -156,6 +156,28 @@ def whittle_gap(arms: int = 10, active: float = 0.4) -> WeaklyCoupled:
     return _arms("whittle-gap", [passive, moved], rewards, arms, active)
 
 
+def conveyor(arms: int = 10) -> WeaklyCoupled:
+    """Restless arms on which index policies stall, half of them active; parameter: arms.
+
+    They are from Hong, Xie, Chen and Wang. The right action moves an arm on round a cycle of eight
+    states, and the wrong one may move it back. All arms start in state 0.
+    """
+    if arms % 2:
+        raise ModelError(f"arms: {arms} is odd, and exactly half are active. Give an even number.")
+    states = np.arange(8)
+    right = (states < 4).astype(int)
+    back = np.append([0.0, 1.0], 0.5 - 0.01 * states[2:])
+    transitions = np.zeros((8, 2, 8))
+    transitions[states, right, (states + 1) % 8] = 0.1
+    transitions[states, 1 - right, states - 1] = back
+    transitions[states, :, states] = 1 - transitions.sum(axis=2)
+    rewards = np.zeros((8, 2))
+    rewards[7, right[7]] = 0.1
+    arm = Component(transitions, rewards, _activity(8))
+    name = f"conveyor:arms={arms}"
+    return WeaklyCoupled([arm] * _count("arms", arms), arms // 2, equal=True, name=name)
+
+
 def _arms(
     name: str, moves: ArrayLike, rewards: ArrayLike, arms: int, active: float
 ) -> WeaklyCoupled:

@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from mdpkit.core.criteria import Average, Criterion, Discounted, Horizon, Total, refuse_total
 from mdpkit.core.errors import ModelError
-from mdpkit.learn.common.capabilities import Capability, Trainable
+from mdpkit.learn.common.capabilities import Capability
 from mdpkit.learn.common.driver import Builder, Driver
 from mdpkit.learn.common.options import LearnerOptions, checked_name
 from mdpkit.learn.common.request import TrainingRequest
@@ -20,12 +20,11 @@ from mdpkit.learn.common.run import Run
 from mdpkit.learn.common.schedule import Schedule
 from mdpkit.learn.ppo.ppo_builder import build_ppo
 from mdpkit.learn.q.q_builders import build_networks, build_tables
-from mdpkit.learn.q.q_update import MainUpdate
+from mdpkit.learn.q.update_rule import MainUpdate
 from mdpkit.primitives.model import Model
 
 UNDER_A_BUDGET = (Capability.COMPONENTS, Capability.SIMULATOR)
 ANY_EXPERIENCE = (*UNDER_A_BUDGET, Capability.STEPS, Capability.MATRIX, Capability.DISCRETE)
-CRITERION_NAMES = {Average: "the average", Discounted: "a discount", Horizon: "a horizon"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +36,7 @@ class Algorithm:
     takes_start: bool = False
     uses_torch: bool = False
 
-    def capability_on(self, model: Trainable, criterion: Criterion) -> Capability | None:
+    def capability_on(self, model: Model, criterion: Criterion) -> Capability | None:
         """How it sees the model, or None if it cannot learn on it under this criterion."""
         if not isinstance(criterion, self.criteria):
             return None
@@ -49,8 +48,7 @@ ALGORITHMS = {
     "wcql": Algorithm(
         build=partial(build_tables, MainUpdate.PLAIN),
         needs=UNDER_A_BUDGET,
-        criteria=(Discounted, Horizon),
-        options=("multipliers",),
+        options=("multipliers", "listed"),
     ),
     "ppo": Algorithm(
         build=build_ppo,
@@ -60,9 +58,11 @@ ALGORITHMS = {
         takes_start=True,
         uses_torch=True,
     ),
-    "q-learning": Algorithm(build=partial(build_tables, MainUpdate.PLAIN), needs=ANY_EXPERIENCE),
+    "q-learning": Algorithm(
+        build=partial(build_tables, MainUpdate.PLAIN), needs=ANY_EXPERIENCE, options=("listed",)
+    ),
     "double-q-learning": Algorithm(
-        build=partial(build_tables, MainUpdate.DOUBLE), needs=ANY_EXPERIENCE
+        build=partial(build_tables, MainUpdate.DOUBLE), needs=ANY_EXPERIENCE, options=("listed",)
     ),
     "speedy-q-learning": Algorithm(
         build=partial(build_tables, MainUpdate.SPEEDY), needs=ANY_EXPERIENCE
@@ -70,19 +70,22 @@ ALGORITHMS = {
     "lagrangian": Algorithm(
         build=partial(build_tables, MainUpdate.NONE),
         needs=UNDER_A_BUDGET,
-        criteria=(Discounted, Horizon),
         options=("multipliers",),
     ),
     "wcdqn": Algorithm(
         build=build_networks,
         needs=UNDER_A_BUDGET,
-        criteria=(Discounted, Horizon),
-        options=("multipliers", "penalty"),
+        options=("multipliers", "penalty", "listed"),
         uses_torch=True,
     ),
-    "dqn": Algorithm(build=build_networks, needs=ANY_EXPERIENCE, uses_torch=True),
+    "dqn": Algorithm(
+        build=build_networks, needs=ANY_EXPERIENCE, options=("listed",), uses_torch=True
+    ),
     "double-dqn": Algorithm(
-        build=partial(build_networks, double=True), needs=ANY_EXPERIENCE, uses_torch=True
+        build=partial(build_networks, double=True),
+        needs=ANY_EXPERIENCE,
+        options=("listed",),
+        uses_torch=True,
     ),
 }
 ALIASES = {
@@ -94,7 +97,7 @@ ALIASES = {
 
 
 def train(
-    model: Trainable,
+    model: Model,
     algorithm: str | None,
     criterion: Criterion,
     schedule: Schedule,
@@ -125,7 +128,7 @@ def train(
         option_names=entry.options,
         schedule=schedule,
         device=device,
-        start=None if start is None else cast(Model, model).policy(start, criterion),
+        start=None if start is None else model.policy(start, criterion),
     )
     if not entry.uses_torch:
         return Driver(request, entry.build).train()
@@ -133,7 +136,7 @@ def train(
         return Driver(request, entry.build).train()
 
 
-def usable_algorithms(model: Trainable, criterion: Criterion) -> Iterator[str]:
+def usable_algorithms(model: Model, criterion: Criterion) -> Iterator[str]:
     return (name for name, entry in ALGORITHMS.items() if entry.capability_on(model, criterion))
 
 
@@ -142,7 +145,7 @@ def _checked_algorithm(word: object) -> str:
 
 
 def _default_algorithm(
-    model: Trainable, criterion: Criterion, options: Collection[str], has_start: bool
+    model: Model, criterion: Criterion, options: Collection[str], has_start: bool
 ) -> str:
     """Under a horizon the tables of Q-learning, which need no torch, come before PPO."""
     usable = usable_algorithms(model, criterion)
@@ -160,12 +163,8 @@ def _default_algorithm(
     return name
 
 
-def _refusal(name: str, model: Trainable, criterion: Criterion) -> ModelError:
-    entry = ALGORITHMS[name]
-    if isinstance(criterion, entry.criteria):
-        wanted = ", or ".join(capability.value for capability in entry.needs)
-    else:
-        wanted = " or ".join(CRITERION_NAMES[kind] for kind in entry.criteria)
+def _refusal(name: str, model: Model, criterion: Criterion) -> ModelError:
+    wanted = ", or ".join(capability.value for capability in ALGORITHMS[name].needs)
     usable = ", ".join(map(repr, usable_algorithms(model, criterion))) or "no learner"
     return ModelError(
         f"algorithm: {name} needs {wanted}. Under the {criterion} criterion, this model takes "

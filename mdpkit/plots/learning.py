@@ -14,7 +14,6 @@ from mdpkit.core.errors import ModelError
 from mdpkit.core.results import Solution
 from mdpkit.learn.common.capabilities import Decomposable
 from mdpkit.learn.common.run import Run
-from mdpkit.learn.common.user_simulator import SimulatorModel
 from mdpkit.plots.canvas import COLOURS, new_figure, plain
 from mdpkit.primitives.capabilities import Bounded, offers
 from mdpkit.primitives.model import Model
@@ -50,8 +49,6 @@ def learning_curve(
         raise ModelError(f"give at least one run, against 'steps' or 'seconds', not {against!r}.")
     first = next(iter(labelled.values()))
     model = first.model
-    if isinstance(model, SimulatorModel):
-        raise ModelError("runs: one on your own simulator has no curve, and no known optimum.")
     best = _checked_optimum(model, first.criterion, optimum)
 
     has_errors = any(np.isfinite(_column(run, "error")).any() for run in labelled.values())
@@ -107,5 +104,7 @@ def _draw_optimum(
         return
     axes.axhline(optimum.value, color="black", linestyle="--", linewidth=1, label="proved optimum")
     if offers(model, Decomposable) and offers(model, Bounded):
-        bound = model.bound(criterion, BoundSettings(budget=Budget(OPTIMUM_SECONDS))).value
+        bound = model.bound(
+            criterion, BoundSettings("lagrangian", budget=Budget(OPTIMUM_SECONDS))
+        ).value
         axes.axhline(bound, color="grey", linestyle=":", linewidth=1, label="Lagrangian bound")

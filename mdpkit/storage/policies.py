@@ -1,6 +1,6 @@
 """Saved policies: a `Packed` and its model's fingerprint. The format is in docs/solving.md."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from mdpkit.core.arrays import Array
@@ -26,20 +26,21 @@ def write_policy(
 
 def read_policy(
     path: PathLike,
-    fingerprint: str,
+    fingerprints: Sequence[str],
     restore: Callable[[Packed], Restored],
     structure: str | None = None,
     other_rates: bool = False,
 ) -> Restored:
     """Whatever `restore` finds wrong with the arrays is reported as damage to the file.
 
+    It must have one of the `fingerprints`, of which the first is the model's own.
     With `other_rates`, it is enough that the policy was saved for a model of this `structure`.
     """
     note_read(path)
     header, arrays = read_archive(path, FORMAT, VERSION)
     same_structure = structure is not None and header.get("structure") == structure
-    if not (same_structure and other_rates):
-        _check_fingerprint(path, header, fingerprint, _remedy(header, structure))
+    if not ((same_structure and other_rates) or header.get("fingerprint") in fingerprints):
+        _check_fingerprint(path, header, fingerprints[0], _remedy(header, structure))
     try:
         return restore(Packed(str(header["kind"]), arrays))
     except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -125,7 +125,7 @@ def test_under_a_horizon_the_table_has_an_axis_for_the_period():
     ("model", "criterion", "default"),
     [
         ("ev-charging:spots=2", HALF, "wcql"),
-        ("ev-charging:spots=2", mk.Average(), "q-learning"),
+        ("ev-charging:spots=2", mk.Average(), "wcql"),
         ("n-queue", mk.Average(), "ppo"),
         ("forest", HALF, "ppo"),
         ("forest", mk.Horizon(3), "q-learning"),
@@ -139,7 +139,6 @@ def test_the_default_is_the_first_that_can_learn(model, criterion, default):
 @pytest.mark.parametrize(
     ("model", "algorithm", "criterion", "message"),
     [
-        ("whittle-gap", "wcql", None, f"needs a discount or a horizon.* takes {BASELINES}\\."),
         ("n-queue", "dqn", None, r"truncate\(cap\).* takes 'ppo'\."),
         ("ev-charging", "ppo", None, "needs a lattice model.* takes 'wcql', 'q-learning'"),
         ("forest", "wcql", HALF, "needs a weakly coupled problem.* takes 'ppo', 'q-learning'"),

@@ -11,9 +11,9 @@ from mdpkit.core.budget import Budget
 from mdpkit.learn.q.component_experience import ComponentSource
 from mdpkit.learn.q.network_design import design_of
 from mdpkit.learn.q.pilot import run_pilot
-from mdpkit.learn.q.q_update import MainUpdate
 from mdpkit.learn.q.table_growth import grown
 from mdpkit.learn.q.tabular_q import TabularQ
+from mdpkit.learn.q.update_rule import MainUpdate
 
 TABULAR = ["wcql", "q-learning", "double-q-learning", "speedy-q-learning", "lagrangian"]
 DEEP = ["wcdqn", "dqn", "double-dqn"]
@@ -79,13 +79,13 @@ def test_with_an_infinite_bound_wcql_is_q_learning_step_for_step():
     problem, rng = mk.load("ev-charging:spots=2"), np.random.default_rng(0)
     source = ComponentSource(problem, problem.stack, problem.criterion, 4, rng)
     plain, bounded, unbounded = (
-        TabularQ(source, MainUpdate.PLAIN, np.ones((n, 1))) for n in (0, 1, 1)
+        TabularQ(source, MainUpdate.PLAIN, np.ones((n, 1)), listed=True) for n in (0, 1, 1)
     )
     q, visits = defaultdict(float), defaultdict(int)
     for _ in range(300):
-        step = source.step(np.zeros((4, 2, 2)), 1.0, rng)
-        unbounded.tables = grown(unbounded.tables, Budget())
-        unbounded.tables.sub[:] = np.inf
+        step = source.step(None, 1.0, rng)
+        unbounded.tables = grown(unbounded.tables, True, Budget())
+        unbounded.tables.sub[:] = 1e30
         for learner in (plain, bounded, unbounded):
             learner.learn(step, rng, Budget())
         for b in range(4):
@@ -108,7 +108,7 @@ def test_with_an_infinite_bound_wcql_is_q_learning_step_for_step():
 def test_with_no_penalty_the_main_update_is_that_of_dqn():
     torch = pytest.importorskip("torch")
     from mdpkit.learn.common.torch_tools import training_mode
-    from mdpkit.learn.q.deep_q import DeepQ, main_loss
+    from mdpkit.learn.q.listed_deep_q import ListedDeepQ, main_loss
 
     q, target, upper = torch.tensor([[3.0, 0.0], [1.0, 1.0], [2.0, 2.0]])
     assert main_loss(q, target, upper, 10.0) == (4 + 10 + 1) / 2
@@ -117,9 +117,9 @@ def test_with_no_penalty_the_main_update_is_that_of_dqn():
     seen, weights = run_pilot(source, rng, Budget()), []
     for count, penalty in ((0, 0.0), (5, 0.0), (5, 1.0)):
         prices, rng = np.arange(count)[:, None] * 1.0, np.random.default_rng(1)
-        learner = DeepQ(
+        learner = ListedDeepQ(
             source,
-            design_of(source, seen),
+            design_of(source, seen, listed=True),
             prices,
             penalty=penalty,
             double=False,
@@ -127,7 +127,7 @@ def test_with_no_penalty_the_main_update_is_that_of_dqn():
             budget=Budget(),
             rng=rng,
         )
-        learner.replay.add(seen)
+        learner.remember(seen)
         for turn in range(14):  # long enough for the targets to be renewed
             with training_mode():
                 learner.learn(learner.replay.sample(256, np.random.default_rng(turn)), 1e-3, rng)
@@ -223,8 +223,11 @@ def test_a_faulty_simulator_stops_the_run_and_keeps_the_checkpoint(
 def test_bad_requests():
     for arguments, options, message in [
         (("ev-charging", "wcql"), {"multipliers": [-1.0]}, "from 0 up"),
-        (("ev-charging", "q-learning"), {"multipliers": 5}, "It takes none"),
-        (("ev-charging:spots=40", "q-learning"), {}, "'lagrangian'"),
+        (("ev-charging", "speedy-q-learning"), {"multipliers": 5}, "It takes none"),
+        (("ev-charging:spots=40", "speedy-q-learning"), {}, "'wcql' and 'wcdqn' need no list"),
+        (("ev-charging:spots=40", "wcql"), {"listed": True}, "too many to list"),
+        (("ev-charging", "wcql"), {"listed": "yes"}, "True or False"),
+        (("forest", "q-learning"), {"listed": False}, "no components"),
     ]:
         with pytest.raises(mk.ModelError, match=message):
             mk.train(*arguments, **options)

@@ -219,7 +219,7 @@ def test_the_pilot_and_the_rounds_heed_the_clock(algorithm, monkeypatch):
 
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     run = mk.train(Levers(hour), algorithm, HALF, seconds=20.5 * 3600, minutes=1e6)
-    assert next(steps) == 22 and 14 <= run.steps <= 16
+    assert next(steps) == 22 + 5 and 14 <= run.steps <= 16  # the curve gets a fifth more
 
 
 def test_memory_is_planned():
@@ -227,7 +227,7 @@ def test_memory_is_planned():
         with pytest.raises(mk.ModelError, match="may be used"):
             mk.train(model, algorithm, HALF, steps=600, gigabytes=1e-4)
     with pytest.raises(mk.NotConverged, match="may be used") as stop:
-        mk.train("ev-charging:spots=6", "q-learning", steps=50_000, gigabytes=0.02)
+        mk.train("ev-charging:spots=6", "q-learning", steps=50_000, gigabytes=0.02, listed=True)
     assert stop.value.result.steps > 0
 
 

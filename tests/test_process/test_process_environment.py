@@ -7,7 +7,7 @@ from gymnasium.vector import SyncVectorEnv
 from path_models import contrarian, hesitant, hurried, process, states_of, surely, truth
 
 import mdpkit as mk
-from mdpkit.environments import make
+from mdpkit.environments import VectorEnvironment
 from mdpkit.process.paths.process_dynamics import ProcessDynamics
 
 NAMES = ("shop", "trader", "queue")
@@ -51,7 +51,7 @@ def returns(env, policy, steps):
 def test_an_episode_earns_the_value_of_the_horizon(terminal):
     trader = process("trader")
     horizon = mk.Horizon(5, terminal=terminal)
-    env = make(ProcessDynamics(trader.compiled, horizon), 3000, None)
+    env = VectorEnvironment(ProcessDynamics(trader.compiled, horizon), 3000, None)
     rewards, terminated, truncated = returns(env, trader.policy(contrarian), 5)
     totals = rewards.sum(axis=0)
     exact, _ = truth("trader", surely(contrarian), horizon)

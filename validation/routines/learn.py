@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from mdpkit.learn.q.q_update import MainUpdate
 from scipy.sparse import csr_array
 from timing import compare
 
@@ -11,7 +12,6 @@ from mdpkit.learn.common.torch_tools import Perceptron, training_mode
 from mdpkit.learn.ppo.compiled_perceptron import CompiledPerceptron
 from mdpkit.learn.q.component_experience import ComponentSource
 from mdpkit.learn.q.matrix_experience import _outcomes
-from mdpkit.learn.q.q_update import MainUpdate
 from mdpkit.learn.q.tabular_q import TabularQ
 
 

@@ -46,18 +46,12 @@ class CoupledDynamics:
         return states.astype(np.float32), rewards
 
     def mended(self, states: Array, actions: Array) -> Array:
-        """An infeasible joint action becomes the feasible one that keeps the most of it.
-
-        Earlier components keep their actions first, and a changed action stays as near as it can.
-        """
+        """An infeasible joint action becomes the feasible one that keeps the most of it."""
         actions = np.array(actions, np.int64)
         infeasible = ~self.stack.feasible(states, actions)
         if infeasible.any():
-            count = self.stack.components
             scores = scores_of(self.stack, states[infeasible], self._zero_if_available)
-            distance = np.abs(np.arange(scores.shape[2]) - actions[infeasible][..., None])
-            cost_of_change = 2 - np.arange(count)[:, None] / count
-            scores -= np.where(distance > 0, cost_of_change, 0.0) + distance / 1e3
+            scores += keeping_scores(actions[infeasible], scores.shape[2])
             actions[infeasible] = choose_actions(self.stack, states[infeasible], scores)
         return actions
 
@@ -77,6 +71,14 @@ class CoupledDynamics:
         blocks = split(len(states), 4 * draws.size)
         run_blocks(_advance, blocks, self.stack, states, actions, draws, rewards)
         return rewards
+
+
+def keeping_scores(actions: Array, width: int) -> Floats:
+    """Earlier components keep their actions first, and a changed action stays as near as it can."""
+    count = actions.shape[1]
+    distance = np.abs(np.arange(width) - actions[..., None])
+    cost_of_change = 2 - np.arange(count)[:, None] / count
+    return -np.where(distance > 0, cost_of_change, 0.0) - distance / 1e3
 
 
 @kernel(inline=True)

@@ -14,6 +14,7 @@ from mdpkit.core.budget import current_budget
 from mdpkit.core.readonly import read_only_view
 from mdpkit.core.threads import loose_kernel, run_blocks, split
 from mdpkit.coupled.choice.integer_program import best_by_milp
+from mdpkit.coupled.choice.knapsack_prices import charge
 from mdpkit.coupled.choice.knapsack_search import empty_pricing, empty_tree, search
 from mdpkit.coupled.choice.one_knapsack import (
     KnapsackOutcome,
@@ -35,12 +36,27 @@ class Knapsacks(NamedTuple):
     most: Floats
     actions: Array  # [batch, components]
     outcomes: Array  # [batch]: each is a `KnapsackOutcome`
+    # These have no rows unless they were asked for.
+    prices: Floats  # [batch, constraints]
+    payments: Floats  # [batch, components]: what each one's usage costs the others
+
+    @property
+    def feasible(self) -> Array:
+        return np.asarray(self.outcomes == KnapsackOutcome.FOUND.value)
 
 
 def best_actions(
     scores: Floats, rows: Array, usage: Floats, least: Floats, most: Floats
 ) -> tuple[Array, Array]:
-    """The best feasible actions [batch, components], and whether there were any [batch].
+    """The best feasible actions [batch, components], and whether there were any [batch]."""
+    batch = solve_knapsacks(scores, rows, usage, least, most)
+    return batch.actions, batch.feasible
+
+
+def solve_knapsacks(
+    scores: Floats, rows: Array, usage: Floats, least: Floats, most: Floats, priced: bool = False
+) -> Knapsacks:
+    """The prices are found only if they are to be `priced`.
 
     scores: [batch, components, actions], with -inf where there is no such action.
     rows: [batch, components]. A component's action a uses usage[row + a].
@@ -55,10 +71,12 @@ def best_actions(
         most=np.ascontiguousarray(most),
         actions=np.zeros(rows.shape, np.int64),
         outcomes=np.full(len(rows), KnapsackOutcome.PENDING.value),
+        prices=np.zeros((len(rows) if priced else 0, usage.shape[1])),
+        payments=np.zeros((len(rows) if priced else 0, rows.shape[1])),
     )
     for route in ROUTES:
         route(batch)
-    return batch.actions, batch.outcomes == KnapsackOutcome.FOUND.value
+    return batch
 
 
 def by_dynamic_program(batch: Knapsacks) -> None:
@@ -70,7 +88,7 @@ def by_dynamic_program(batch: Knapsacks) -> None:
 
 def by_integer_program(batch: Knapsacks) -> None:
     """For a search that neither found a feasible action nor ruled one out."""
-    scores, rows, usage, least, most, actions, outcomes = batch
+    scores, rows, usage, least, most, actions, outcomes, _, _ = batch
     for b in np.nonzero(outcomes == KnapsackOutcome.UNDECIDED.value)[0]:
         feasible = best_by_milp(scores[b], rows[b], usage, least[b], most[b], actions[b])
         outcomes[b] = KnapsackOutcome.FOUND if feasible else KnapsackOutcome.INFEASIBLE
@@ -82,7 +100,7 @@ ROUTES = (by_dynamic_program, by_integer_program)
 @loose_kernel()
 def _one_round(lo: int, hi: int, batch: Knapsacks) -> bool:
     """Solve pending knapsacks until a round's effort is spent, and say whether that was all."""
-    scores, rows, usage, least, most, actions, outcomes = batch
+    scores, rows, usage, least, most, actions, outcomes, prices, payments = batch
     _, count, width = scores.shape
     knapsack = empty_knapsack(count, width, usage.shape[1])
     pricing = empty_pricing(count, width, usage.shape[1])
@@ -107,6 +125,10 @@ def _one_round(lo: int, hi: int, batch: Knapsacks) -> bool:
                 break
         for i in range(count):
             actions[b, i] = knapsack.actions[i]
+        if len(prices) and outcome == KnapsackOutcome.FOUND:
+            charge(knapsack, pricing.prices, payments[b])
+            for k in range(usage.shape[1]):
+                prices[b, k] = pricing.prices[k]
         # The search adds and subtracts usages, which may lose a small one beside a huge one.
         if outcome == KnapsackOutcome.FOUND and not _fits(rows, usage, least, most, b, actions):
             outcome = KnapsackOutcome.UNDECIDED

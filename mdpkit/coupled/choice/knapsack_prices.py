@@ -44,6 +44,36 @@ def find_prices(knapsack: Knapsack, prices: Floats, priced: Floats) -> None:
 
 
 @loose_kernel()
+def charge(knapsack: Knapsack, prices: Floats, payments: Floats) -> None:
+    """Add what each component's usage costs the others, as in a second-price auction.
+
+    Many prices may fit one answer. Each is lowered to the best bid for more of its resource that
+    the answer turns down. No component pays its own bid, or it would seem to gain by needing less.
+    """
+    offers, loads, least, _, actions, _ = knapsack
+    count, width, constraints = loads.shape
+    for k in range(constraints):
+        best = second = -np.inf if least[k] > -np.inf else 0.0
+        bidder = -1
+        for i in range(count):
+            bid = -np.inf
+            for a in range(width):
+                more = loads[i, a, k] - loads[i, actions[i], k]
+                gain = offers[i, a] - offers[i, actions[i]]
+                for other in range(constraints):
+                    gain -= prices[other] * (loads[i, a, other] - loads[i, actions[i], other])
+                if more > 0 and offers[i, a] > -np.inf:
+                    bid = max(bid, prices[k] + gain / more)
+            second = max(second, min(bid, best))
+            bidder = i if bid > best else bidder
+            best = max(best, bid)
+        prices[k] = min(prices[k], best) if best > -np.inf else prices[k]
+        second = min(prices[k], second) if second > -np.inf else prices[k]
+        for i in range(count):
+            payments[i] += (second if i == bidder else prices[k]) * loads[i, actions[i], k]
+
+
+@loose_kernel()
 def _take_favourites(
     scores: Floats, loads: Floats, k: int, price: float, actions: Array
 ) -> tuple[float, float]:

@@ -73,6 +73,8 @@ def search(knapsack: Knapsack, pricing: Pricing, tree: SearchTree) -> tuple[Knap
     """Put the best answer in the knapsack. Return the outcome, and how many nodes were sorted."""
     count = len(knapsack.actions)
     find_prices(knapsack, pricing.prices, pricing.regrets)
+    if _unused_value(knapsack.used, pricing.prices, knapsack.least, knapsack.most) == 0:
+        return KnapsackOutcome.FOUND, 0  # The favourites meet the bound.
     tie = _rank_by_regret(knapsack, pricing)
     tolerance = tie
     for k in range(len(knapsack.most)):

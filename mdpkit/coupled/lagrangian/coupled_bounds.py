@@ -32,6 +32,12 @@ FAMILIES = {
     "lagrangian-period": MultiplierFamily(by_period=True, by_exogenous=False),
     "lagrangian-exogenous": MultiplierFamily(by_period=False, by_exogenous=True),
 }
+# The ways in which each of these may tighten the relaxation.
+TIGHTER = {
+    "best": ("history", "separate", "overlapping"),
+    "lagrangian-groups": ("separate", "overlapping"),
+    "lagrangian-history": ("history",),
+}
 GUIDE_SHARE = 0.4  # The relaxation behind a rule or a control variate gets this share of the time.
 
 
@@ -51,11 +57,13 @@ class BoundMethods:
         return BoundMethods, (self.stack,)
 
     def bound(self, criterion: Criterion, settings: BoundSettings) -> Bound:
-        method = settings.chosen((*FAMILIES, "alp", "information"))
+        method = settings.chosen((*TIGHTER, *FAMILIES, "alp", "information"))
         if settings.basis is not None or settings.samples is not None:
             raise ModelError("basis, samples: these are for a plain MDP. Leave them out.")
         if method == "information":
             return self._information(criterion, settings.seed, settings.budget)
+        if method in TIGHTER:
+            return self._tightened(criterion, method, settings.budget)
         if method == "alp":
             return self._alp(criterion, settings.budget)
         bound, _ = self._lagrangian(criterion, method, settings.budget)
@@ -93,6 +101,19 @@ class BoundMethods:
             best = record.best or crude_relaxation(self.stack, criterion)
             raise budget.unfinished(stop, _proved(best.value, method, best, budget)) from None
         return _proved(relaxation.value, method, relaxation, budget), relaxation
+
+    def _tightened(self, criterion: Criterion, method: str, budget: Budget) -> Bound:
+        """The value function and the policy stay those of the plain relaxation."""
+        from mdpkit.coupled.tightening.ladder import Ladder
+
+        best, plain = self._lagrangian(criterion, "lagrangian", budget)
+        try:
+            for count, climbed in enumerate(Ladder(plain, TIGHTER[method], budget).climb(), 1):
+                best = _proved(climbed.value, climbed.rung.name, plain, budget)
+                budget.report(Progress(count, budget.elapsed(), -math.inf, best.value, 0))
+        except KeyboardInterrupt as stop:
+            raise budget.unfinished(stop, best) from None
+        return replace(best, seconds=budget.elapsed())
 
     def _alp(self, criterion: Criterion, budget: Budget) -> Bound:
         """A linear program has no bound until it ends, so the constant multipliers go first."""

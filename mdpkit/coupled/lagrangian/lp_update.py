@@ -16,14 +16,17 @@ from mdpkit.core.criteria import Criterion, periods_of
 from mdpkit.core.errors import MDPKitError, TooLarge
 from mdpkit.coupled.choice.scores import choose_actions
 from mdpkit.coupled.lagrangian.relaxation import Relaxation
-from mdpkit.coupled.lagrangian.relaxation_lp import GREATEST_PENALTY, StateActionPairs, pair_entries
+from mdpkit.coupled.lagrangian.relaxation_lp import (
+    GREATEST_PENALTY,
+    MOST_ENTRIES,
+    StateActionPairs,
+    pair_entries,
+)
 from mdpkit.coupled.model.stack import Stack
-from mdpkit.coupled.model.usage_limits import typical
 from mdpkit.coupled.policies.coupled_policy import BatchSizes, SymmetricPolicy
 from mdpkit.exact.lp.linear_program import LinearProgram, LpAnswer
 
 PERIODS_AHEAD = 12
-MOST_ENTRIES = 2_000_000
 MOST_REMEMBERED = 5_000_000  # This limits the remembered states times their length.
 ENTRY_BYTES = 400  # This includes the solver's own copies.
 NUDGE = 1e-4  # The rounded plan wins ties by this share of a typical reward.
@@ -86,29 +89,12 @@ class LpUpdate(SymmetricPolicy):
         final = self.discount * (pairs.moves @ self._final_values) / self._unit
         objective[-1] += np.maximum(final, min(final.max(), 0.0) - GREATEST_PENALTY)
         program = LinearProgram(-objective.ravel())
-        same_period = sparse.eye_array(self.periods)
-        period_before = sparse.eye_array(self.periods, k=-1)
-        leaving = sparse.kron(same_period, pairs.here.T)
-        arriving = sparse.kron(period_before, self.discount * pairs.moves.T)
-        program.add_rows(leaving - arriving, 0.0, 0.0)
+        program.add_rows(pairs.flow_rows(self.periods, self.discount), 0.0, 0.0)
         floors = np.where(self.stack.equal, 0.0, -np.inf)
         floors = np.tile(floors, self.periods * self.stack.exogenous_states)
-        program.add_rows(sparse.kron(same_period, self._budget_rows()), floors, 0.0)
+        budgets, _ = pairs.budget_rows(self.stack)
+        program.add_rows(sparse.kron(sparse.eye_array(self.periods), budgets), floors, 0.0)
         return program
-
-    def _budget_rows(self) -> sparse.csr_array:
-        """[(w, k), pairs]: what each pair uses beyond an equal share of the budget.
-
-        In that form the rows need no probability of w.
-        """
-        stack = self.stack
-        pairs = self._pairs
-        excess = pairs.usage - stack.budget[pairs.exogenous] / stack.components
-        excess /= [typical(column) for column in excess.T]
-        rows = pairs.exogenous[:, None] * stack.constraints + np.arange(stack.constraints)
-        columns = np.repeat(np.arange(len(excess)), stack.constraints)
-        shape = (stack.budget.size, len(excess))
-        return sparse.csr_array((excess.ravel(), (rows.ravel(), columns)), shape)
 
     def _scores(self, state: Array) -> Floats:
         """[components, actions]: the values by the program's prices, nudged towards its plan."""

@@ -7,7 +7,7 @@ for each (w, x), whose number is w times the number of states of all kinds, plus
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array, kron
 
 from mdpkit.core.arrays import Array, Floats
 from mdpkit.coupled.lagrangian.relaxation import Relaxation, total_weight
@@ -15,6 +15,7 @@ from mdpkit.coupled.model.stack import Stack
 from mdpkit.coupled.model.usage_limits import FAR, typical
 
 GREATEST_PENALTY = 1e9
+MOST_ENTRIES = 2_000_000  # of a program that a policy solves
 
 
 class StateActionPairs(NamedTuple):
@@ -49,6 +50,28 @@ class StateActionPairs(NamedTuple):
             here=selection(w * states + state, stack.exogenous_states * states),
             moves=_moves(stack, rows, kind, w),
         )
+
+    def flow_rows(self, periods: int, discount: float) -> csr_array:
+        """[(period, w, x), (period, pair)]: what leaves each state, less what arrives there.
+
+        With 0 periods there is one, which follows itself.
+        """
+        same_period = eye_array(periods or 1)
+        period_before = eye_array(periods, k=-1) if periods else same_period
+        arriving = kron(period_before, discount * self.moves.T)
+        return csr_array(kron(same_period, self.here.T) - arriving)
+
+    def budget_rows(self, stack: Stack) -> tuple[csr_array, Floats]:
+        """[(w, k), pairs]: what each uses beyond an equal share of the budget, and the units [k].
+
+        In that form the rows need no probability of w.
+        """
+        excess = self.usage - stack.budget[self.exogenous] / stack.components
+        units = np.array([typical(column) for column in excess.T])
+        pairs, constraints = np.nonzero(excess)
+        rows = self.exogenous[pairs] * stack.constraints + constraints
+        entries = excess[pairs, constraints] / units[constraints]
+        return csr_array((entries, (rows, pairs)), (stack.budget.size, len(excess))), units
 
     def scaled_rewards(self, guide: Relaxation) -> tuple[Floats, float]:
         """The rewards in a unit that suits HiGHS, with no penalty too great for it, and that unit.

@@ -53,8 +53,14 @@ def checked_multipliers(stack: Stack, criterion: Criterion, given: ArrayLike) ->
 class Relaxer:
     """It solves the relaxation again and again, each time starting from the last values."""
 
-    def __init__(self, stack: Stack, criterion: Criterion, budget: Budget, periods: int) -> None:
-        """With no horizon, so many `periods` have prices of their own."""
+    def __init__(
+        self, stack: Stack, criterion: Criterion, budget: Budget, periods: int, pruning: bool = True
+    ) -> None:
+        """With no horizon, so many `periods` have prices of their own.
+
+        `pruning` leaves out the actions that can never fit, which needs a budget that holds in
+        every period.
+        """
         horizon = periods_of(criterion)
         self.stack = stack
         self.criterion = criterion
@@ -66,7 +72,8 @@ class Relaxer:
         groups = _balanced_groups(first_entry)
         numbers = 5 * math.prod(shape) + (len(groups) + 3) * math.prod(self.shape)
         budget.require(8 * numbers, "the relaxation", "Use fewer periods, or smaller components.")
-        rewards = sealed(np.where(stack.within_reach(), stack.rewards, -np.inf))
+        kept = stack.within_reach() if pruning else stack.available
+        rewards = sealed(np.where(kept, stack.rewards, -np.inf))
         self.work = Subproblems(
             stack=stack._replace(rewards=rewards),
             discount=criterion.discount,

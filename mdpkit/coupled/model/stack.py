@@ -66,6 +66,11 @@ class Stack(NamedTuple):
         return len(self.equal)
 
     @property
+    def usage_shape(self) -> tuple[int, int, int]:
+        """That of one joint state's usages: components, actions and constraints."""
+        return self.components, int(self.widths.max()), self.constraints
+
+    @property
     def available(self) -> Array:
         """[rows]: whether the action may be taken."""
         return self.rewards > -np.inf

@@ -112,6 +112,7 @@ def _fading_periods(stack: Stack, discount: float) -> int:
 class CoupledPaths(Walker):
     """The sampler for the average reward."""
 
+    most_moves = 16_000  # Every path must outlast its start, so a few long ones serve best.
     least_block = 2
     transient = "the paths were still drifting"
 

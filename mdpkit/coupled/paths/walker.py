@@ -24,12 +24,13 @@ from mdpkit.coupled.policies.coupled_policy import CoupledPolicy, seen_states
 from mdpkit.simulation.intervals import Margins
 from mdpkit.simulation.pacing import Pacer
 
-MOST_MOVES = 200_000  # This limits the paths times the components in one batch.
 FEWEST_PATHS = 16
 SCOUTS = 32
 
 
 class Walker:
+    most_moves = 200_000  # This limits the paths times the components in one batch.
+
     def __init__(
         self,
         policy: CoupledPolicy,
@@ -44,7 +45,7 @@ class Walker:
         self.criterion = criterion
         self.guide = guide
         self.dynamics = CoupledDynamics(stack)
-        self.count = min(plan.paths, max(MOST_MOVES // stack.components, FEWEST_PATHS))
+        self.count = min(plan.paths, max(self.most_moves // stack.components, FEWEST_PATHS))
         size = 8 * self.count * stack.components * (10 + 3 * int(stack.widths.max()))
         budget.require(size, f"simulating {self.count:,} paths", "Use fewer paths.")
         # Separate generators keep two policies with one seed on the same draws.

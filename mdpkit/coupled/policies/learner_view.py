@@ -6,7 +6,7 @@ import numpy as np
 
 from mdpkit.core.arrays import Array, Floats, Rng
 from mdpkit.core.threads import kernel
-from mdpkit.coupled.choice.knapsack import best_actions
+from mdpkit.coupled.choice.knapsack import Knapsacks, solve_knapsacks
 from mdpkit.coupled.choice.scores import no_action
 from mdpkit.coupled.model.stack import Stack, row_of
 from mdpkit.coupled.policies.coupled_policy import CoupledPolicy
@@ -18,7 +18,7 @@ MOST_USAGES = 2_000_000  # A policy looks at so many in one view.
 
 def view_of_stack(stack: Stack, states: Array, timed: bool) -> View:
     """The view of joint states. It shows their periods only if it is `timed`."""
-    usage = np.empty((len(states), stack.components, stack.widths.max(), stack.constraints))
+    usage = np.empty((len(states), *stack.usage_shape))
     _gather_usage(stack, states, usage)
     exogenous = states[:, -2].copy()
     return View(
@@ -34,11 +34,16 @@ def view_of_stack(stack: Stack, states: Array, timed: bool) -> View:
 
 def best_feasible(view: View, scores: Floats) -> tuple[Array, Array]:
     """The feasible actions with the greatest total scores, and whether each state has any."""
+    knapsacks = knapsacks_of(view, scores)
+    return knapsacks.actions, knapsacks.feasible
+
+
+def knapsacks_of(view: View, scores: Floats, priced: bool = False) -> Knapsacks:
     batch, count, width, constraints = view.usage.shape
     scores = np.where(view.usage[..., 0] < np.inf, scores, -np.inf)
     rows = width * np.arange(batch * count).reshape(batch, count)
     usage = view.usage.reshape(-1, constraints)
-    return best_actions(scores, rows, usage, view.least, view.most)
+    return solve_knapsacks(scores, rows, usage, view.least, view.most, priced)
 
 
 @dataclass(eq=False, repr=False)

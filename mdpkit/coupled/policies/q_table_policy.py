@@ -1,9 +1,14 @@
 """Learned Q-tables, which hold only the states that were met.
 
-One hash table, with linear probing, leads from a joint state to its run of *slots*, one for each
-feasible joint action. It also leads from a component's state to its *row*, which has a value for
-each action and multiplier. The budget is one more component, whose single action uses minus the
-budget, so its row holds lambda . B(w).
+One hash table, with linear probing, leads from a component's state to its *row*. A row has the
+subproblem's value for each action and multiplier, and a term of the additive Q for each action. The
+budget is one more component, whose single action uses minus the budget, so its row holds
+lambda . B(w). If the joint actions are listed, the hash table also leads from a joint state to its
+run of *slots*, one for each feasible joint action.
+
+The additive Q of a joint action is the sum of its components' scores and the budget's. A score is
+the row's term, plus the subproblem's value at the state's tightest multiplier with the price of the
+action given back. That multiplier is all that a score sees of the other components.
 """
 
 from typing import NamedTuple
@@ -11,12 +16,25 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats
-from mdpkit.core.threads import loose_kernel
+from mdpkit.core.threads import loose_kernel, loose_part, run_blocks, split
 from mdpkit.tabular.policies.state_view import View
 
 JOINT = -1  # The joint state's key comes last among a state's keys.
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # This is 2^64 divided by the golden ratio.
 FIRST_KEYS = 64
+KEYS, SLOTS, ROWS = range(3)  # The entries of `Tables.filled`.
+# The arrays whose first axis counts each of those.
+BY_KEY = ("keys", "places")
+BY_SLOT = ("q", "visits", "moves")
+BY_ROW = ("sub", "sub_visits", "terms")
+
+
+class Scored(NamedTuple):
+    """The additive Q in a batch of states."""
+
+    scores: Floats  # [batch, components, actions]
+    levels: Floats  # [batch]: the budget's score
+    tightest: Array  # [batch]: the number of the multiplier with the least bound
 
 
 class Tables(NamedTuple):
@@ -31,26 +49,39 @@ class Tables(NamedTuple):
     sub_visits: Array  # [rows, actions]
     multipliers: Floats  # [k, multipliers]
     filled: Array  # [3]: how many keys, slots and rows are in use
-    blend: Floats  # [2]: the weights of a slot's two columns in its value
+    blend: Floats  # [2]: the weights of two columns in a slot's value, or in a term's
+    terms: Floats  # [rows, actions, 2]: of the additive Q; the second is the second table's
+    gains: Floats  # [components + 1, multipliers]: the subproblems'; no rows but under the average
+    doubt: Floats  # [1]: over a slot's visits, the square of the error that its value may have
 
     @property
     def kind(self) -> str:
         return "tables"
 
+    def additive(self, view: View) -> Scored:
+        batch = len(view.period)
+        scored = Scored(np.zeros(view.usage.shape[:3]), np.zeros(batch), np.zeros(batch, np.int64))
+        if self.filled[ROWS] > 1:
+            work = scored.scores.size * (10 + self.sub.shape[2] / 4)
+            run_blocks(_score, split(batch, work), self, view, scored)
+        return scored
+
     def scores(self, view: View) -> tuple[Floats, Floats]:
-        """The main table's best action where it knows the state, and else the Lagrangian one."""
-        scores = np.zeros(view.usage.shape[:3])
-        values = np.zeros(len(scores))
-        _score(self, view, scores, values)
-        return scores, values
+        """Those of the additive Q, unless the state's slots know better."""
+        scores, levels, _ = self.additive(view)
+        if self.filled[SLOTS]:
+            _choose_slots(self, view, scores, levels)
+        return scores, levels
 
     def arrays(self) -> dict[str, Array]:
         _, slots, rows = self.filled
-        ends = {"q": slots, "visits": slots, "moves": slots, "sub": rows, "sub_visits": rows}
+        ends = dict.fromkeys(BY_SLOT, slots) | dict.fromkeys(BY_ROW, rows)
         return {name: array[: ends.get(name)].copy() for name, array in self._asdict().items()}
 
     @classmethod
-    def empty(cls, components: int, width: int, multipliers: Floats, blend: Floats) -> "Tables":
+    def empty(
+        cls, components: int, width: int, multipliers: Floats, blend: Floats, average: bool
+    ) -> "Tables":
         return cls(
             keys=np.zeros(FIRST_KEYS, np.uint64),
             places=np.zeros((FIRST_KEYS, 2), np.int64),
@@ -62,6 +93,9 @@ class Tables(NamedTuple):
             multipliers=np.array(multipliers.T, np.float64, order="C"),
             filled=np.array([0, 0, 1]),
             blend=blend,
+            terms=np.zeros((1, width, 2)),
+            gains=np.zeros((components + 1 if average else 0, len(multipliers))),
+            doubt=np.zeros(1),
         )
 
     @classmethod
@@ -72,7 +106,11 @@ class Tables(NamedTuple):
         """
         components, width, constraints = shape
         multipliers = np.zeros((arrays["multipliers"].shape[-1], constraints))
-        pattern = cls.empty(components, width, multipliers, np.zeros(2))
+        average = len(arrays.get("gains", ())) > 0
+        pattern = cls.empty(components, width, multipliers, np.zeros(2), average)
+        if "terms" not in arrays:  # Release 0.2.0 had no additive Q, and never doubted a slot.
+            terms = np.zeros((len(arrays["sub"]), width, 2))
+            arrays = arrays | {"terms": terms, "gains": pattern.gains, "doubt": pattern.doubt}
         fields = pattern._asdict().items()
         tables = cls(*(np.array(arrays[name], like.dtype, order="C") for name, like in fields))
         if not (tables._shaped_like(pattern) and tables._in_range(width)):
@@ -82,9 +120,9 @@ class Tables(NamedTuple):
     def _shaped_like(self, pattern: "Tables") -> bool:
         _, slots, rows = self.filled
         lengths = (
-            dict.fromkeys(("keys", "places"), len(self.keys))
-            | dict.fromkeys(("q", "visits", "moves"), slots)
-            | dict.fromkeys(("sub", "sub_visits"), rows)
+            dict.fromkeys(BY_KEY, len(self.keys))
+            | dict.fromkeys(BY_SLOT, slots)
+            | dict.fromkeys(BY_ROW, rows)
         )
         return all(
             array.shape == (lengths.get(name, len(like)), *like.shape[1:])
@@ -106,31 +144,35 @@ class Tables(NamedTuple):
 @loose_kernel()
 def keys_of(view: View) -> Array:
     """[batch, components + 2]: a hash of each component's state, the budget's and the joint one."""
-    observed = view.observed
-    batch, count, numbers = observed.shape
-    keys = np.empty((batch, count + 2), np.uint64)
-    for b in range(batch):
-        shared = _mixed(_mixed(MIXER, view.exogenous[b]), view.period[b])
-        joint = shared
-        for i in range(count + 1):
-            key = _mixed(shared, i)
-            if i < count:
-                for j in range(numbers):
-                    key = _mixed(key, observed[b, i, j])
-                    joint = _mixed(joint, observed[b, i, j])
-            # The lowest bit tells a joint state from a component's. The next keeps keys from 0.
-            keys[b, i] = (key | np.uint64(3)) - np.uint64(1)
-        keys[b, JOINT] = joint | np.uint64(3)
+    keys = np.empty((len(view.observed), view.observed.shape[1] + 2), np.uint64)
+    for b in range(len(keys)):
+        _write_keys(view.observed, view.exogenous, view.period, b, keys[b])
     return keys
 
 
 @loose_kernel()
+def _write_keys(observed: Floats, exogenous: Array, period: Array, b: int, keys: Array) -> None:
+    _, count, numbers = observed.shape
+    shared = _mixed(_mixed(MIXER, exogenous[b]), period[b])
+    joint = shared
+    for i in range(count + 1):
+        key = _mixed(shared, i)
+        if i < count:
+            for j in range(numbers):
+                key = _mixed(key, observed[b, i, j])
+                joint = _mixed(joint, observed[b, i, j])
+        # The lowest bit tells a joint state from a component's. The next keeps keys from 0.
+        keys[i] = (key | np.uint64(3)) - np.uint64(1)
+    keys[JOINT] = joint | np.uint64(3)
+
+
+@loose_part
 def _mixed(key: np.uint64, number: float) -> np.uint64:
     key = (key + np.uint64(np.int64(number))) * MIXER
     return (key ^ (key >> np.uint64(29))) * MIXER
 
 
-@loose_kernel()
+@loose_kernel(inline=True)
 def probe(keys: Array, key: int) -> np.int64:
     """The key's place, or the empty one where it belongs."""
     place = np.int64(key >> np.uint64(20)) & (len(keys) - 1)
@@ -152,14 +194,17 @@ def best_slot(q: Floats, first: int, count: int, weight: float, second_weight: f
     return winner
 
 
-@loose_kernel()
+@loose_part
 def best_of_row(sub: Floats, row: int, usage: Floats, b: int, i: int, out: Floats) -> None:
     """For each multiplier, the greatest value of an action that component i has in state b."""
     is_budget = i == usage.shape[1]
+    first = 0
+    while not is_budget and usage[b, i, first, 0] == np.inf:
+        first += 1
     for m in range(len(out)):
-        out[m] = -np.inf
-    for a in range(1 if is_budget else sub.shape[1]):
-        if is_budget or usage[b, i, a, 0] < np.inf:
+        out[m] = sub[row, first, m]
+    for a in range(first + 1, 0 if is_budget else sub.shape[1]):
+        if usage[b, i, a, 0] < np.inf:
             for m in range(len(out)):
                 value = sub[row, a, m]
                 best = out[m]
@@ -167,48 +212,73 @@ def best_of_row(sub: Floats, row: int, usage: Floats, b: int, i: int, out: Float
 
 
 @loose_kernel()
-def _score(tables: Tables, view: View, scores: Floats, values: Floats) -> None:
+def _score(lo: int, hi: int, tables: Tables, view: View, scored: Scored) -> None:
     keys = tables.keys
     places = tables.places
     sub = tables.sub
+    terms = tables.terms
+    multipliers = tables.multipliers
     usage = view.usage
+    scores, levels, tightest = scored
     weight, second_weight = tables.blend
-    count = scores.shape[1]
+    _, count, width = scores.shape
+    wanted = np.empty(count + 2, np.uint64)
     rows = np.zeros(count + 1, np.int64)
     best = np.empty(sub.shape[2])
-    bounds = np.empty(sub.shape[2])  # The Lagrangian bound at each multiplier.
-    wanted = keys_of(view)
-    for b in range(len(scores)):
-        place = probe(keys, wanted[b, JOINT])
-        if places[place, 1]:
-            slot = best_slot(tables.q, places[place, 0], places[place, 1], weight, second_weight)
-            values[b] = weight * tables.q[slot, 0] + second_weight * tables.q[slot, 1]
-            for i in range(count):
-                scores[b, i, tables.moves[slot, i]] = 1.0
-        elif len(bounds):
+    bounds = tables.gains.sum(axis=0)  # The Lagrangian bound at each multiplier.
+    by_state = len(bounds) and not len(tables.gains)
+    for b in range(lo, hi):
+        _write_keys(view.observed, view.exogenous, view.period, b, wanted)
+        for i in range(count + 1):
+            place = probe(keys, wanted[i])
+            rows[i] = 0 if places[place, 1] else places[place, 0]
+        if by_state:
             bounds[:] = 0.0
             for i in range(count + 1):
-                place = probe(keys, wanted[b, i])
-                rows[i] = 0 if places[place, 1] else places[place, 0]
                 best_of_row(sub, rows[i], usage, b, i, best)
                 for m in range(len(bounds)):
                     bounds[m] += best[m]
-            tightest = 0
-            for m in range(len(bounds)):
-                if bounds[m] < bounds[tightest]:
-                    tightest = m
-            values[b] = bounds[tightest]
-            _unpriced_scores(sub, tables.multipliers, tightest, rows, usage, b, scores)
+        m = tightest[b] = bounds.argmin() if len(bounds) else 0
+        for i in range(count + 1):
+            for a in range(width if i < count else 1):
+                score = weight * terms[rows[i], a, 0] + second_weight * terms[rows[i], a, 1]
+                if len(bounds):
+                    score += sub[rows[i], a, m]
+                    for k in range(len(multipliers)):
+                        used = usage[b, i, a, k] if i < count else -view.budget[b, k]
+                        score += multipliers[k, m] * used if used < np.inf else 0.0
+                if i < count:
+                    scores[b, i, a] = score
+                else:
+                    levels[b] = score
 
 
 @loose_kernel()
-def _unpriced_scores(
-    sub: Floats, multipliers: Floats, m: int, rows: Array, usage: Floats, b: int, scores: Floats
-) -> None:
-    """The rows' values at multiplier m. The budget is enforced, so its price is given back."""
-    for i in range(scores.shape[1]):
-        for a in range(scores.shape[2]):
-            scores[b, i, a] = sub[rows[i], a, m]
-            if usage[b, i, a, 0] < np.inf:
-                for k in range(len(multipliers)):
-                    scores[b, i, a] += multipliers[k, m] * usage[b, i, a, k]
+def _choose_slots(tables: Tables, view: View, scores: Floats, levels: Floats) -> None:
+    """Where a state has slots, score one of them alone.
+
+    Of the slots that are not surely worse than the best, it is the one with the best additive Q.
+    """
+    q = tables.q
+    moves = tables.moves
+    visits = tables.visits
+    weight, second_weight = tables.blend
+    wanted = keys_of(view)
+    for b in range(len(scores)):
+        first, count = tables.places[probe(tables.keys, wanted[b, JOINT])]
+        if not count:
+            continue
+        chosen = best = best_slot(q, first, count, weight, second_weight)
+        levels[b] = weight * q[best, 0] + second_weight * q[best, 1]
+        most = -np.inf
+        for slot in range(first, first + count if tables.doubt[0] else first):
+            doubt = tables.doubt[0] * (1 / (1 + visits[slot, 0]) + 1 / (1 + visits[best, 0]))
+            total = 0.0
+            for i in range(moves.shape[1]):
+                total += scores[b, i, moves[slot, i]]
+            if (q[best, 0] - q[slot, 0]) ** 2 < doubt and total > most:
+                most = total
+                chosen = slot
+        scores[b] = -1.0
+        for i in range(moves.shape[1]):
+            scores[b, i, moves[chosen, i]] = 0.0

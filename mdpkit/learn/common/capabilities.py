@@ -7,15 +7,13 @@ from mdpkit.core.arrays import Rng
 from mdpkit.core.budget import Budget
 from mdpkit.core.criteria import Criterion
 from mdpkit.coupled.model.stack import Stack
+from mdpkit.coupled.simulator.simulator_model import SimulatorModel
 from mdpkit.lattice.policies.first_policy import FirstPolicy
 from mdpkit.learn.common.matrix_model import MatrixModel
-from mdpkit.learn.common.user_simulator import SimulatorModel
 from mdpkit.primitives.capabilities import offers
 from mdpkit.primitives.model import Model
 from mdpkit.process.model.compiled_model import CompiledModel
 from mdpkit.process.policies.process_rules import Rules
-
-Trainable = Model | SimulatorModel
 
 
 @runtime_checkable
@@ -52,7 +50,7 @@ class Capability(Enum):
     MATRIX = "a finite model with a matrix, such as truncate(cap) or to_mdp() returns"
     DISCRETE = "dynamics with discrete observations and actions"
 
-    def offered_by(self, model: Trainable, criterion: Criterion) -> bool:
+    def offered_by(self, model: Model, criterion: Criterion) -> bool:
         if isinstance(model, SimulatorModel):
             return self is Capability.SIMULATOR
         match self:

@@ -11,6 +11,7 @@ from mdpkit.core.budget import Budget
 from mdpkit.core.errors import Interrupted, ModelError, NotConverged, TooLarge
 from mdpkit.learn.common.capabilities import Capability
 from mdpkit.learn.common.checkpoint import Checkpoint, Snapshot
+from mdpkit.learn.common.late_curve import LATE_POINTS, LateCurve
 from mdpkit.learn.common.learner import (
     MOST_STRIKES,
     Audited,
@@ -54,6 +55,7 @@ class Driver:
         self.learner = self._built(build)
         self.rollback = Rollback(self._snapshot()) if self.learner.fallible else None
         self.measuring_seconds = 0.0
+        self.late_curve = LateCurve(request) if request.capability is Capability.SIMULATOR else None
 
     def train(self) -> Run:
         try:
@@ -95,9 +97,8 @@ class Driver:
                 return failure
             before = done
             done = self._share_done(self.clock.elapsed() + self._write_overrun(), setup)
-            point_due = int(done * POINTS) > int(before * POINTS) or not self.history.curve
-            if point_due and done < 1:
-                self._extend_curve(budget)
+            if done < 1:
+                self._extend_curve(before, done, budget)
             self._report(done)
         return None
 
@@ -152,7 +153,14 @@ class Driver:
         self.learner.restore(self.rollback.go_back(self.history.strikes).state)
         self.rollback.add(self._snapshot())
 
-    def _extend_curve(self, budget: Budget) -> None:
+    def _extend_curve(self, before: float, done: float, budget: Budget) -> None:
+        """Add a point if one fell due between these two shares of the budget."""
+        if self.late_curve:
+            if int(done * LATE_POINTS) > int(before * LATE_POINTS):
+                self.late_curve.keep(self.history, self.learner.policy())
+            return
+        if self.history.curve and int(done * POINTS) == int(before * POINTS):
+            return
         began = self.clock.elapsed()
         saved_up = CURVE_SHARE * began - self.measuring_seconds
         if saved_up < 0:
@@ -179,6 +187,8 @@ class Driver:
         seconds = CHECK_SHARE * self.schedule.seconds + CHECK_EXTRA_SECONDS
         seconds = min(seconds, max(CHECK_SECONDS, self.clock.elapsed()))
         budget = self.clock.untimed().within(seconds).reporting(None)
+        if self.late_curve:
+            return self._with_late_curve(self.late_curve, budget)
         if self.rollback and isinstance(self.learner, Audited):
             earlier = [self.rollback.last_good.policy, self.rollback.oldest.policy]
             rng = self.schedule.generator(0)
@@ -191,7 +201,16 @@ class Driver:
             measurement = self.learner.measure(budget)
         if measurement:
             self.history = self.history.with_point(measurement)
-        elif self.request.capability is not Capability.SIMULATOR:  # A simulator has no curve.
+        else:
+            self.history = self.history.with_unknown_point()
+        return policy
+
+    def _with_late_curve(self, curve: LateCurve, budget: Budget) -> Learned:
+        policy = self.learner.policy()
+        curve.keep(self.history, policy)
+        points = curve.points(budget)
+        self.history = replace(self.history, curve=(*self.history.curve, *points))
+        if not points or points[-1].steps < self.history.steps:
             self.history = self.history.with_unknown_point()
         return policy
 

@@ -28,6 +28,7 @@ class LearnerOptions:
     exploration: float | None = None
     multipliers: Multipliers = 100
     penalty: float = 1.0
+    listed: bool | None = None
 
     @classmethod
     def checked(
@@ -57,6 +58,12 @@ def _with_estimator(options: LearnerOptions, value: object) -> LearnerOptions:
 
 def _with_penalty(options: LearnerOptions, value: object) -> LearnerOptions:
     return replace(options, penalty=_from_zero("penalty", value))
+
+
+def _with_listed(options: LearnerOptions, value: object) -> LearnerOptions:
+    if not isinstance(value, bool | np.bool_):
+        raise ModelError(f"listed: {value!r} is not True or False.")
+    return replace(options, listed=bool(value))
 
 
 def _with_width(options: LearnerOptions, value: object) -> LearnerOptions:
@@ -97,4 +104,5 @@ CHECKS: dict[str, Callable[[LearnerOptions, object], LearnerOptions]] = {
     "exploration": _with_exploration,
     "multipliers": _with_multipliers,
     "penalty": _with_penalty,
+    "listed": _with_listed,
 }

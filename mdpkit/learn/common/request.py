@@ -1,10 +1,10 @@
 """A call of `train`, once its arguments are checked."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from mdpkit.core.criteria import Criterion
-from mdpkit.learn.common.capabilities import Capability, Trainable
+from mdpkit.learn.common.capabilities import Capability
 from mdpkit.learn.common.matrix_model import MatrixModel
 from mdpkit.learn.common.options import LearnerOptions
 from mdpkit.learn.common.schedule import Schedule
@@ -14,7 +14,7 @@ from mdpkit.primitives.policy import BasePolicy
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingRequest:
-    model: Trainable
+    model: Model
     capability: Capability  # The one through which the algorithm sees the model.
     criterion: Criterion
     algorithm: str
@@ -37,6 +37,6 @@ class TrainingRequest:
         }
 
     def matrix(self) -> MatrixModel:
-        matrix = MatrixModel.of(cast(Model, self.model), self.criterion)
+        matrix = MatrixModel.of(self.model, self.criterion)
         assert matrix, "the capability is MATRIX"
         return matrix

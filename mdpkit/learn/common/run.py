@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mdpkit.core.criteria import Criterion
-from mdpkit.learn.common.capabilities import Trainable
 from mdpkit.learn.common.learner import Learned, Measurement
+from mdpkit.primitives.model import Model
 
 
 class Point(NamedTuple):
@@ -96,7 +96,7 @@ class Run:
 
     policy: Learned
     algorithm: str
-    model: Trainable
+    model: Model
     criterion: Criterion
     steps: int
     seconds: float

@@ -10,7 +10,6 @@ from mdpkit.lattice.policies.perceptron import is_priced
 from mdpkit.learn.common.capabilities import Capability, StableLattice
 from mdpkit.learn.common.learner import Learner, State
 from mdpkit.learn.common.request import TrainingRequest
-from mdpkit.primitives.model import Model
 
 START_TRIAL_SHARE = 0.5  # Of a warm-up's time.
 
@@ -51,7 +50,7 @@ def build_ppo(request: TrainingRequest, saved: State | None) -> Learner:
         task = LatticeTask(*given)
     elif request.capability is Capability.STEPS:
         kind = {Total: TotalTask, Horizon: HorizonTask}.get(type(criterion), ProcessTask)
-        model = cast(Model, request.model)
+        model = request.model
         task = kind(model, criterion, device, budget, rng, options, request.start)
     else:
         _refuse("width", options.width, "learns tables")

@@ -10,11 +10,12 @@ HORIZONS_TO_HALVE = 10  # The step size halves once a state has had so many hori
 
 
 class BudgetValues:
-    def __init__(self, design: Design, constraints: int, discount: float) -> None:
+    def __init__(self, design: Design, usual: Floats, discount: float) -> None:
+        """They start as if the budget were always the `usual` one."""
         exogenous_states = int(design.context[0, GREATEST]) + 1
         self.discount = discount
         self.visits_to_halve = HORIZONS_TO_HALVE * design.remaining[0]
-        self.values = np.zeros((exogenous_states, len(design.remaining), constraints))
+        self.values = np.tile(np.outer(design.remaining, usual), (exogenous_states, 1, 1))
         self.visits = np.zeros(self.values.shape[:2])
 
     def at(self, exogenous: Array, period: Array) -> Floats:

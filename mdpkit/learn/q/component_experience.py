@@ -12,7 +12,7 @@ from mdpkit.coupled.model.joint_states import Layout
 from mdpkit.coupled.model.stack import Stack
 from mdpkit.coupled.policies.coupled_policy import checked_states
 from mdpkit.coupled.policies.learner_view import LearnedPolicy, view_of_stack
-from mdpkit.learn.q.experience import Response
+from mdpkit.coupled.simulator.simulator_paths import Response
 from mdpkit.learn.q.model_experience import EXACT_STATES, ModelSource
 from mdpkit.primitives.model import Model
 from mdpkit.tabular.policies.state_view import Scorer, View

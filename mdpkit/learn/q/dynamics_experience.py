@@ -13,7 +13,7 @@ import numpy as np
 from mdpkit.core.arrays import Array, Rng
 from mdpkit.core.budget import Budget
 from mdpkit.core.criteria import Average, Criterion
-from mdpkit.learn.q.experience import Response
+from mdpkit.coupled.simulator.simulator_paths import Response
 from mdpkit.learn.q.numbered_experience import NumberedSource
 from mdpkit.primitives.dynamics import Episodic
 from mdpkit.primitives.model import Model

@@ -10,20 +10,20 @@ from mdpkit.core.arrays import Array, Floats, Rng
 from mdpkit.core.budget import Budget
 from mdpkit.core.criteria import Average, Criterion, periods_of
 from mdpkit.core.errors import ModelError
+from mdpkit.core.plan import Plan
 from mdpkit.coupled.lagrangian.relaxation import total_weight
 from mdpkit.coupled.policies.learner_view import best_feasible
+from mdpkit.coupled.simulator.simulator_paths import Response
 from mdpkit.learn.common.learner import Learned, Measurement, State
 from mdpkit.tabular.policies.state_view import Scorer, View
 
 LONGEST_EPISODE = 1000  # The mean length of an episode that nothing else would end.
+POINT_MOVES = 4096  # The paths of a simulated point of the curve, times their components.
 
 
-class Response(NamedTuple):
-    """What the paths' actions led to."""
-
-    after: View
-    rewards: Floats  # [paths, components]
-    ended: Array  # Whether nothing more is earned on the path.
+def point_paths(components: int) -> int:
+    """Many components average out their luck, so that a few paths will do."""
+    return min(max(POINT_MOVES // components, 8), Plan.paths)
 
 
 class Step(NamedTuple):
@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
     def used(self) -> Floats:
         """[batch, components, constraints]: the usage of the actions that were taken."""
-        return np.take_along_axis(self.before.usage, self.actions[..., None, None], 2)[:, :, 0]
+        return self.before.used(self.actions)
 
 
 class RewardScale(NamedTuple):
@@ -67,10 +67,16 @@ class Source(ABC):
         if not self.horizon:
             self.restart_probability = max((1 - criterion.discount) / 2, 1 / LONGEST_EPISODE)
 
-    def step(self, scores: Floats, epsilon: float, rng: Rng) -> Step:
-        """Take the best feasible action by `scores`, or with probability epsilon a random one."""
+    def step(self, scorer: Scorer | None, epsilon: float, rng: Rng) -> Step:
+        """Take the best feasible action by the scorer, or with probability epsilon a random one.
+
+        With no scorer, epsilon must be 1.
+        """
         before = self.view
         exploring = rng.random(self.paths) < epsilon
+        scores = np.empty(before.usage.shape[:3])
+        if scorer and not exploring.all():
+            scores[~exploring], _ = scorer.scores(View(*(field[~exploring] for field in before)))
         scores[exploring] = rng.random((exploring.sum(), *scores.shape[1:]))
         actions = self.choose(before, scores)
         self.steps += self.paths

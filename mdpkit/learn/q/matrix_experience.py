@@ -17,9 +17,10 @@ from mdpkit.core.criteria import Average
 from mdpkit.core.mdp import SparseMDP
 from mdpkit.core.threads import kernel
 from mdpkit.coupled.choice.coupled_dynamics import pick
+from mdpkit.coupled.simulator.simulator_paths import Response
 from mdpkit.learn.common.learner import Learned, State, copy_into
 from mdpkit.learn.common.matrix_model import MatrixModel
-from mdpkit.learn.q.experience import Response, RewardScale, Step
+from mdpkit.learn.q.experience import RewardScale, Step
 from mdpkit.learn.q.numbered_experience import NumberedSource
 from mdpkit.tabular.policies.state_view import Scorer, View
 

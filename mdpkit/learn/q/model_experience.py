@@ -13,9 +13,9 @@ from mdpkit.core.errors import MDPKitError
 from mdpkit.core.plan import Plan
 from mdpkit.core.settings import Settings
 from mdpkit.learn.common.learner import Measurement, State, point_budget
-from mdpkit.learn.q.experience import Source
+from mdpkit.learn.q.experience import Source, point_paths
 from mdpkit.primitives.model import Model
-from mdpkit.tabular.policies.state_view import Scorer, View
+from mdpkit.tabular.policies.state_view import Scorer, View, scores_taken
 
 EXACT_STATES = 200_000  # Up to this many, in all periods, the learned values' error is found.
 TOLERANCE = 1e-5
@@ -45,7 +45,7 @@ class ModelSource(Source):
         return None
 
     def measure(self, scorer: Scorer, budget: Budget) -> Measurement | None:
-        plan = Plan(precision=PRECISION)
+        plan = Plan(precision=PRECISION, paths=point_paths(self.shape[0]))
         states = self.solved_states()
         try:
             budget.check()
@@ -83,6 +83,8 @@ class ModelSource(Source):
             except (MDPKitError, OutOfTime):
                 return math.nan
             self._optimal_values = best.values if self.model.maximize else -best.values
-        _, learned = scorer.scores(self.view_of_rows(states))
+        view = self.view_of_rows(states)
+        scores, levels = scorer.scores(view)
+        learned = levels + scores_taken(scores, self.choose(view, scores)).sum(axis=1)
         distance = np.linalg.norm(learned - self._optimal_values)
         return float(distance / (np.linalg.norm(self._optimal_values) or 1))

@@ -6,7 +6,7 @@ from mdpkit.core.arrays import Array, Floats
 from mdpkit.core.errors import TooLarge
 from mdpkit.coupled.policies.learner_view import list_feasible
 from mdpkit.learn.q.experience import Source, Step
-from mdpkit.learn.q.q_update import MOST_ACTIONS
+from mdpkit.learn.q.listing import MOST_ACTIONS, too_many_to_list
 from mdpkit.tabular.policies.q_network import Design
 from mdpkit.tabular.policies.state_view import View
 
@@ -17,7 +17,8 @@ MOST_EXOGENOUS_ONE_HOT = 1000
 MOST_INPUTS = 200_000
 
 
-def design_of(source: Source, pilot: Step) -> Design:
+def design_of(source: Source, pilot: Step, listed: bool) -> Design:
+    """Unless it is `listed`, it has no candidates."""
     extremes = source.extremes()
     view = extremes or pilot.before
     observed = view.observed.reshape(len(view.observed), -1)
@@ -38,7 +39,7 @@ def design_of(source: Source, pilot: Step) -> Design:
     return Design(
         observed=ranges,
         context=np.vstack([exogenous_range, period_range]),
-        candidates=_candidates(view),
+        candidates=_candidates(view) if listed else np.zeros((0, source.shape[0]), np.int64),
         remaining=remaining / damping,
         scale=np.array([scale.centre * damping, scale.spread]),
     )
@@ -66,8 +67,5 @@ def _candidates(view: View) -> Array:
     candidates = np.empty((MOST_ACTIONS, len(signed_usage)), np.int16)
     count = list_feasible(signed_usage, floors, ceilings, candidates)
     if count < 0:
-        raise TooLarge(
-            f"there are more than {MOST_ACTIONS:,} feasible joint actions, which is too many for a "
-            "network's outputs. Use the algorithm 'lagrangian'."
-        )
+        raise too_many_to_list()
     return candidates[:count].astype(np.int64)

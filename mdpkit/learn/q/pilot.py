@@ -23,11 +23,10 @@ def run_pilot(source: Source, rng: Rng, budget: Budget) -> Step:
     round_bytes = 3 * sum(array.nbytes for array in source.view)
     rounds = min(rounds, int(min(MOST_BYTES, budget.memory() / 4) // round_bytes))
     seconds = budget.left()
-    scores = np.zeros(source.view.usage.shape[:3])
-    steps = [source.step(scores, 1.0, rng)]
+    steps = [source.step(None, 1.0, rng)]
     budget = budget.untimed().within(seconds)  # The first step compiles, which is not counted.
     while len(steps) < rounds and not budget.expired():
-        steps.append(source.step(scores, 1.0, rng))
+        steps.append(source.step(None, 1.0, rng))
     return Step(
         before=_joined([step.before for step in steps]),
         actions=np.concatenate([step.actions for step in steps]),

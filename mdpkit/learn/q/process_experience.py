@@ -12,12 +12,12 @@ from mdpkit.core.arrays import Array, Rng
 from mdpkit.core.budget import Budget
 from mdpkit.core.criteria import Average, Criterion, Discounted
 from mdpkit.core.errors import TooLarge
+from mdpkit.coupled.simulator.simulator_paths import Response
 from mdpkit.learn.common.capabilities import Stepped
 from mdpkit.learn.common.learner import Measurement
-from mdpkit.learn.q.experience import Response
+from mdpkit.learn.q.listing import MOST_ACTIONS
 from mdpkit.learn.q.masked_experience import MaskedSource
 from mdpkit.learn.q.model_experience import EXACT_STATES
-from mdpkit.learn.q.q_update import MOST_ACTIONS
 from mdpkit.primitives.model import Model
 from mdpkit.process.paths.process_dynamics import ProcessDynamics
 from mdpkit.process.policies.greedy_network import GreedyPolicy, view_of_points

@@ -5,20 +5,22 @@ from typing import cast
 import numpy as np
 
 from mdpkit.core.arrays import Floats, Rng
+from mdpkit.core.errors import ModelError
+from mdpkit.coupled.simulator.simulator_model import SimulatorModel
 from mdpkit.learn.common.capabilities import Capability, Decomposable
 from mdpkit.learn.common.learner import Learner, State
 from mdpkit.learn.common.request import TrainingRequest
-from mdpkit.learn.common.user_simulator import SimulatorModel
 from mdpkit.learn.q.component_experience import ComponentSource
 from mdpkit.learn.q.dynamics_experience import DynamicsSource
 from mdpkit.learn.q.experience import Source, Step
+from mdpkit.learn.q.listing import is_small
 from mdpkit.learn.q.matrix_experience import MatrixSource
 from mdpkit.learn.q.network_design import design_of
 from mdpkit.learn.q.pilot import multipliers_for, run_pilot
 from mdpkit.learn.q.process_experience import ListedProcessSource, ProcessSource
-from mdpkit.learn.q.q_update import MainUpdate
 from mdpkit.learn.q.simulator_experience import SimulatorSource
 from mdpkit.learn.q.tabular_q import TabularQ
+from mdpkit.learn.q.update_rule import MainUpdate
 from mdpkit.tabular.policies.q_network import checked_design
 
 TABLE_PATHS = 500
@@ -34,10 +36,13 @@ def build_tables(main: MainUpdate, request: TrainingRequest, saved: State | None
     source = _source(request, saved, rng, tables=True)
     pilot = run_pilot(source, rng, schedule.warm_up())
     expected_steps = min(schedule.steps, TABLE_PACE * schedule.seconds)
+    # Release 0.2.0 always listed, and its checkpoints do not say so.
+    usually_listed = bool(saved.get("listed", True)) if saved else is_small(source, pilot)
     return TabularQ(
         source,
         main,
         _multipliers(request, pilot, rng),
+        listed=main is MainUpdate.SPEEDY or _is_listed(request, usually_listed),
         total_steps=schedule.steps,
         usual_reward=source.usual_reward(pilot),
         largest_step_size=source.largest_step_size(expected_steps),
@@ -48,7 +53,8 @@ def build_networks(
     request: TrainingRequest, saved: State | None, *, double: bool = False
 ) -> Learner:
     from mdpkit.learn.common.torch_tools import checked_device
-    from mdpkit.learn.q.deep_q import DeepQ
+    from mdpkit.learn.q.additive_deep_q import AdditiveDeepQ
+    from mdpkit.learn.q.listed_deep_q import ListedDeepQ
 
     device = checked_device(request.device)
     rng = request.schedule.generator(0)
@@ -56,8 +62,12 @@ def build_networks(
     pilot = run_pilot(source, rng, request.schedule.warm_up())
     # A user's simulator need not repeat its pilot, so a resumed run keeps what it found before.
     multipliers = saved["multipliers"] if saved else _multipliers(request, pilot, rng)
-    design = checked_design(saved, source.shape) if saved else design_of(source, pilot)
-    return DeepQ(
+    if saved:
+        design = checked_design(saved, source.shape)
+    else:
+        design = design_of(source, pilot, _is_listed(request, usually=False))
+    kind = ListedDeepQ if len(design.candidates) else AdditiveDeepQ
+    return kind(
         source,
         design,
         multipliers,
@@ -69,13 +79,23 @@ def build_networks(
     )
 
 
+def _is_listed(request: TrainingRequest, usually: bool) -> bool:
+    given = request.options.listed
+    if request.capability in (Capability.COMPONENTS, Capability.SIMULATOR):
+        return usually if given is None else given
+    if given is False:
+        raise ModelError("listed: this model has no components to sum over. Leave it out.")
+    return True
+
+
 def _source(request: TrainingRequest, saved: State | None, rng: Rng, *, tables: bool) -> Source:
     paths = TABLE_PATHS if tables else NETWORK_PATHS
     model = request.model
     criterion = request.criterion
     budget = request.schedule.budget
     if isinstance(model, SimulatorModel):
-        return SimulatorSource(model, criterion, rng)
+        paths = _fewer_paths(paths, model.sight.first.usage.shape[1])
+        return SimulatorSource(model, criterion, paths, rng)
     if request.capability is Capability.STEPS:
         kind = ListedProcessSource if tables else ProcessSource
         return kind(model, criterion, paths, budget, rng)
@@ -84,8 +104,12 @@ def _source(request: TrainingRequest, saved: State | None, rng: Rng, *, tables: 
     if request.capability is Capability.DISCRETE:
         return DynamicsSource(model, criterion, paths, budget, rng)
     stack = cast(Decomposable, model).stacked_components(criterion)
-    paths = min(paths, max(MOST_COMPONENTS // stack.components, FEWEST_PATHS))
+    paths = _fewer_paths(paths, stack.components)
     return ComponentSource(model, stack, criterion, len(saved["paths"]) if saved else paths, rng)
+
+
+def _fewer_paths(paths: int, components: int) -> int:
+    return min(paths, max(MOST_COMPONENTS // components, FEWEST_PATHS))
 
 
 def _multipliers(request: TrainingRequest, pilot: Step, rng: Rng) -> Floats:

@@ -7,20 +7,26 @@ import numpy as np
 from mdpkit.core.arrays import Array
 from mdpkit.core.budget import Budget
 from mdpkit.core.threads import loose_kernel
-from mdpkit.coupled.policies.q_table_policy import Tables, probe
-from mdpkit.learn.q.q_update import KEYS, MOST_ACTIONS, ROWS, SLOTS
+from mdpkit.coupled.policies.q_table_policy import (
+    BY_KEY,
+    BY_ROW,
+    BY_SLOT,
+    KEYS,
+    ROWS,
+    SLOTS,
+    Tables,
+    probe,
+)
+from mdpkit.learn.q.listing import MOST_ACTIONS
 
-BY_KEY = ("keys", "places")
-BY_SLOT = ("q", "visits", "moves")
-BY_ROW = ("sub", "sub_visits")
 COPIES = 3  # The learner has its tables, and so have its policy and its checkpoint.
 
 
-def grown(tables: Tables, budget: Budget) -> Tables:
+def grown(tables: Tables, listed: bool, budget: Budget) -> Tables:
     """The same tables, with room for one more transition and about as much again."""
     margin = 2 * tables.moves.shape[1] + 4  # A transition adds at most this many keys or rows.
     keys = int(tables.filled[KEYS]) + margin
-    slots = int(tables.filled[SLOTS]) + margin + 2 * MOST_ACTIONS
+    slots = int(tables.filled[SLOTS]) + margin + 2 * MOST_ACTIONS if listed else 0
     rows = int(tables.filled[ROWS]) + margin
     lengths: dict[str, int] = {}
     if 2 * keys > len(tables.keys):

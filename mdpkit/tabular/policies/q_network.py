@@ -30,14 +30,12 @@ class Design(NamedTuple):
 
     observed: Floats  # [components * numbers, 3]: the ranges of the observed numbers
     context: Floats  # [2, 3]: the ranges of the exogenous state and of the period
-    candidates: Array  # [joint actions, components]: the joint actions that have an output
+    candidates: Array  # [joint actions, components]: the joint actions that have an output, if any
     remaining: Floats  # [periods + 1]: the value of earning 1 in every period from each one on
     scale: Floats  # [2]: the mean and the spread of the rewards
 
     def columns(self, view: View) -> Array:
-        """Each state as a row: the observed numbers, the exogenous state and the period."""
-        observed = view.observed.reshape(len(view.observed), -1)
-        return np.column_stack([observed, view.exogenous, view.period]).astype(np.float32)
+        return view.columns().astype(np.float32)
 
     def encode(self, columns: Array) -> tuple[Array, Array]:
         """The components' features and the context's, each [batch, features]."""
@@ -82,7 +80,7 @@ class QNetwork:
         return self.design.incidence(self.width)
 
     def scores(self, view: View) -> tuple[Floats, Floats]:
-        """A score of 1 for each action of the best feasible candidate, and that candidate's Q."""
+        """A score of -1 for each action but the best feasible candidate's, and its Q."""
         design = self.design
         columns = design.columns(view)
         remaining = design.remaining[view.period].astype(np.float32)
@@ -91,14 +89,14 @@ class QNetwork:
         q[~design.allowed(view, self.incidence)] = -np.inf
         chosen = design.candidates[q.argmax(axis=1), :, None] == np.arange(self.width)
         mean, spread = design.scale
-        return chosen.astype(float), mean * remaining + spread * q.max(axis=1)
+        return chosen - 1.0, mean * remaining + spread * q.max(axis=1)
 
     def _q(self, columns: Array, remaining: Array) -> Array:
         (weight, bias), *later_layers = self.layers
         ranges = self.design.observed.reshape(columns.shape[1] - 2, 3)
         signal = np.tile(bias, (len(columns), 1))
         _add_inputs(columns[:, :-2].copy(), ranges, weight, 0, signal)
-        first_context_input = len(ranges) * _stride(ranges)
+        first_context_input = len(ranges) * stride_of(ranges)
         _add_inputs(
             columns[:, -2:].copy(), self.design.context, weight, first_context_input, signal
         )
@@ -119,11 +117,14 @@ class QNetwork:
         components, width = shape[:2]
         design = checked_design(arrays, shape)
         layers = [np.array(arrays[f"layer{k}"], np.float32) for k in range(LAYERS)]
-        inputs = sum(_stride(ranges) * len(ranges) for ranges in (design.observed, design.context))
+        inputs = sum(
+            stride_of(ranges) * len(ranges) for ranges in (design.observed, design.context)
+        )
         outputs = 1 + components * width + len(design.candidates)
         sizes = [inputs, len(layers[0]), len(layers[1]), outputs]
         shapes = [layer.shape for layer in layers]
-        if shapes != [(after, before + 1) for before, after in pairwise(sizes)]:
+        wanted = [(after, before + 1) for before, after in pairwise(sizes)]
+        if shapes != wanted or not len(design.candidates):
             raise ValueError(f"layers of shapes {shapes}")
         return cls(design, [(layer[:, :-1].copy(), layer[:, -1]) for layer in layers], width)
 
@@ -140,19 +141,19 @@ def checked_design(arrays: dict[str, Array], shape: tuple[int, ...]) -> Design:
         and np.isfinite(ranges).all()
         and ranges[:, KNOTS].min() >= 2
         and design.candidates.shape[1:] == (components,)
-        and 0 <= design.candidates.min() <= design.candidates.max() < width
+        and ((design.candidates >= 0) & (design.candidates < width)).all()
     ):
         raise ValueError("a design that does not fit the problem")
     return design
 
 
-def _stride(ranges: Floats) -> int:
+def stride_of(ranges: Floats) -> int:
     """The inputs that each number has: one for each knot, and one for its level."""
     return int(ranges[:, KNOTS].max()) + 1
 
 
 def _encoded(columns: Array, ranges: Floats) -> Array:
-    out = np.zeros((*columns.shape, _stride(ranges)), np.float32)
+    out = np.zeros((*columns.shape, stride_of(ranges)), np.float32)
     _spread(np.ascontiguousarray(columns), ranges.reshape(columns.shape[1], 3), out)
     return out.reshape(len(columns), -1)
 

@@ -31,9 +31,23 @@ class View(NamedTuple):
             most=no_budget,
         )
 
+    def columns(self) -> Floats:
+        """Each state as a row: the observed numbers, the exogenous state and the period."""
+        observed = self.observed.reshape(len(self.observed), -1)
+        return np.column_stack([observed, self.exogenous, self.period])
+
+    def used(self, actions: Array) -> Floats:
+        """[batch, components, k]: the usage of these joint actions."""
+        return np.take_along_axis(self.usage, actions[..., None, None], 2)[:, :, 0]
+
     def best_available(self, scores: Floats) -> Array:
         """[batch, components]: each one's available action with the best score, at any usage."""
         return np.where(self.usage[..., 0] < np.inf, scores, -np.inf).argmax(axis=2)
+
+
+def scores_taken(scores: Floats, actions: Array) -> Floats:
+    """[batch, components]: the scores of these joint actions."""
+    return np.take_along_axis(scores, actions[..., None], 2)[..., 0]
 
 
 class Scorer(Protocol):
@@ -44,7 +58,10 @@ class Scorer(Protocol):
         """The name of its saved form."""
 
     def scores(self, view: View) -> tuple[Floats, Floats]:
-        """Scores [batch, components, actions] to choose by, and the states' learned values."""
+        """Scores [batch, components, actions] to choose by, and each state's level [batch].
+
+        A state's learned value is its level, plus the scores of its best feasible joint action.
+        """
 
     def arrays(self) -> dict[str, Array]:
         """What is saved of it."""

@@ -1,0 +1,1 @@
+"""The same problem, declared so that its Lagrangian relaxation gives away less."""
