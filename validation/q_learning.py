@@ -1,90 +1,90 @@
-"""WCQL, WCDQN and their baselines, all at their defaults. All parts take about 20 minutes.
+"""WCQL, WCDQN and their baselines, all at their defaults.
 
-Some runs get less time than their target allows; with --full they get all of it. The learning
-curves are written to the current folder.
+python validation/q_learning.py [equal_samples] [fleets] [inventory] [speed] [--write]
+
+All parts take about 30 minutes.
 """
-
-import sys
 
 import numpy as np
 from common import Table, run
+from fleets import fleet
+from joblib import Parallel, delayed
 
 import mdpkit as mk
 from mdpkit.simulation.intervals import batch_means
 
-FULL = "--full" in sys.argv
-TABULAR = ("wcql", "q-learning", "double-q-learning", "speedy-q-learning", "lagrangian")
-DEEP = ("wcdqn", "dqn", "double-dqn")
+LEARNERS = ("wcql", "q-learning", "wcdqn", "dqn", "lagrangian")
+SEEDS = 10
+UNSEEN = 1000  # the seed of the simulations that judge a policy
+CRITERIA = {"discounted (0.95)": mk.Discounted(0.95), "average": mk.Average()}
 
 
-def spread(values, digits):
-    mean, half = batch_means(np.array(values))
-    return f"{mean:.{digits}f} ± {half:.{digits}f}"
+def text(estimate, digits):
+    half = estimate.width / 2
+    return f"{estimate.value:,.{digits}f} ± {half:.{digits}f}"
 
 
-def targets():
-    work = [
-        ("wcql", "ev-charging", 1, 1, "300,000 a second; 8.516 in 1 min"),
-        ("wcdqn", "ad-matching", 5, 1, "1,000 a second; 95.40 in 5 min"),
-        ("wcdqn", "inventory", 10, 3, "1,000 a second; -370 in 10 min"),
-    ]
-    header = ("Learner", "Problem", "Minutes", "Steps a second", "Value", "Target")
-    with Table("q-targets", *header) as table:
-        for algorithm, name, allowed, short, target in work:
-            problem = mk.load(name)
-            minutes = allowed if FULL else short
-            training = mk.train(problem, algorithm, minutes=minutes)
-            estimate = mk.verify(problem, training.policy, seed=1000).estimate
-            value = f"{estimate.value:.4f}, proved"
-            if estimate.evidence != "proved":
-                value = f"{estimate.value:.2f} ± {estimate.upper - estimate.value:.2f}"
+def learned_value(name, algorithm, steps, seed):
+    policy = mk.train(name, algorithm, steps=steps, seed=seed).policy
+    if name == "ev-charging":
+        return mk.evaluate(name, policy).value
+    return mk.simulate(name, policy, seed=UNSEEN, paths=512, steps=64).value
+
+
+def equal_samples():
+    """No time is measured here, so two runs go on at once."""
+    with Table("q-samples", "Problem", "Steps", *LEARNERS) as table, Parallel(2) as parallel:
+        for name, digits in (("ev-charging", 3), ("ad-matching", 2), ("inventory", 0)):
+            for steps in (1500, 15_000):
+                cells = []
+                for algorithm in LEARNERS:
+                    jobs = (delayed(learned_value)(name, algorithm, steps, s) for s in range(SEEDS))
+                    mean, half = batch_means(np.array(parallel(jobs)))
+                    cells.append(f"{mean:.{digits}f} ± {half:.{digits}f}")
+                table.row(f"`{name}`", f"{steps:,}", *cells)
+
+
+def fleets():
+    """All the policies of one fleet are simulated on the same draws."""
+    seconds = {"wcql": 20, "wcdqn": 60}
+    learners = (f"{algorithm}, {limit} s" for algorithm, limit in seconds.items())
+    with Table("q-fleets", "Machines", "Criterion", "Planner's greedy", *learners) as table:
+        for machines in (50, 500):
+            for label, criterion in CRITERIA.items():
+                problem = fleet(machines, criterion, seed=machines + 1)
+                plan = {"steps": 1000, "paths": 16, "seed": UNSEEN, "control_variate": True}
+                greedy = mk.simulate(problem, "greedy", **plan)
+                cells = []
+                for algorithm, limit in seconds.items():
+                    policy = mk.train(problem, algorithm, seconds=limit).policy
+                    estimate = mk.simulate(problem, policy, **plan)
+                    cells.append(f"{text(estimate, 1)} ({estimate.value / greedy.value - 1:+.2%})")
+                table.row(machines, label, text(greedy, 1), *cells)
+
+
+def inventory():
+    with Table("q-inventory", "Learner", "Minutes", "Steps", "Value on `inventory`") as table:
+        training = mk.train("inventory", "wcdqn", minutes=10)
+        estimate = mk.simulate("inventory", training.policy, seed=UNSEEN, precision=0.004)
+        table.row("wcdqn", 10, f"{training.steps:,}", text(estimate, 1))
+
+
+def speed():
+    with Table("q-speed", "Learner", "Problem", "Steps", "Time") as table:
+        work = [
+            ("lagrangian", "400 machines", fleet(400, mk.Discounted(0.95)), 50_000),
+            ("wcql", "400 machines", fleet(400, mk.Discounted(0.95)), 50_000),
+            ("wcql", "`ev-charging`", mk.load("ev-charging"), 1_000_000),
+        ]
+        for algorithm, label, problem, steps in work:
+            mk.train(problem, algorithm, steps=600)  # compiles
             table.row(
                 algorithm,
-                f"`{name}`",
-                minutes,
-                f"{training.steps / training.seconds:,.0f}",
-                value,
-                target,
+                label,
+                f"{steps:,}",
+                f"{mk.train(problem, algorithm, steps=steps).seconds:.1f} s",
             )
 
 
-def tabular():
-    with Table("q-tabular", "Spots", "Optimum", *TABULAR) as table:
-        for spots in range(2, 6):
-            problem = mk.load(f"ev-charging:spots={spots}")
-            best = mk.solve(problem)
-            cells = []
-            shown = {}
-            for algorithm in TABULAR:
-                values = []
-                for seed in range(20):
-                    shown[algorithm] = last = mk.train(problem, algorithm, steps=100_000, seed=seed)
-                    point = last.curve[-1]
-                    if spots == 5:  # the curve is a rough simulation there
-                        point = mk.simulate(problem, last.policy, seed=seed, steps=500)
-                    values.append(point.value)
-                cells.append(spread(values, 3))
-            table.row(spots, f"{best.value:.3f}", *cells)
-            mk.plots.save(mk.plots.learning_curve(shown, best), f"ev-charging-{spots}.png")
-
-
-def deep():
-    with Table("q-deep", "Problem", *DEEP) as table:
-        for name in ("ad-matching", "inventory"):
-            problem = mk.load(name)
-            cells = []
-            shown = {}
-            for algorithm in DEEP:
-                runs = [mk.train(problem, algorithm, steps=25_000, seed=seed) for seed in range(3)]
-                cells.append(
-                    spread([mk.simulate(problem, r.policy, seed=1000).value for r in runs], 1)
-                )
-                shown[algorithm] = runs[0]
-            table.row(f"`{name}`", *cells)
-            mk.plots.save(mk.plots.learning_curve(shown), f"{name}.png")
-
-
 if __name__ == "__main__":
-    for warm in ("wcql", "wcdqn"):  # compiles
-        mk.train("ev-charging", warm, steps=600)
-    run(targets, tabular, deep)
+    run(equal_samples, fleets, inventory, speed)

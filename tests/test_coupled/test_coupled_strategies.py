@@ -37,9 +37,11 @@ def test_the_integer_program_takes_a_search_that_runs_out_of_nodes(monkeypatch):
 def test_cutting_planes_reach_the_minimum_that_quasi_newton_steps_miss(monkeypatch):
     criterion = mk.Horizon(4)
     truth = relaxed(explicit_arms(), criterion, True, True)
-    assert mk.bound(explicit_arms(), criterion).value == pytest.approx(truth, abs=1e-8)
+    assert mk.bound(explicit_arms(), criterion, method="lagrangian").value == pytest.approx(
+        truth, abs=1e-8
+    )
     without(dual, "METHODS", dual.cutting_planes, monkeypatch)
-    assert mk.bound(explicit_arms(), criterion).value > truth + 1e-7
+    assert mk.bound(explicit_arms(), criterion, method="lagrangian").value > truth + 1e-7
 
 
 def test_quasi_newton_steps_get_near_the_minimum_where_planes_are_too_many(monkeypatch):
@@ -47,7 +49,12 @@ def test_quasi_newton_steps_get_near_the_minimum_where_planes_are_too_many(monke
     criterion = mk.Horizon(4)
     truth = relaxed(explicit_arms(), criterion, True, True)
     unpriced = explicit_arms().relax(0.0, criterion).value
-    assert truth <= mk.bound(explicit_arms(), criterion).value < 1.005 * truth < unpriced
+    assert (
+        truth
+        <= mk.bound(explicit_arms(), criterion, method="lagrangian").value
+        < 1.005 * truth
+        < unpriced
+    )
 
 
 def explicit_arms():

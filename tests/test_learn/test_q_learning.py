@@ -81,11 +81,12 @@ def test_with_an_infinite_bound_wcql_is_q_learning_step_for_step():
     plain, bounded, unbounded = (
         TabularQ(source, MainUpdate.PLAIN, np.ones((n, 1)), listed=True) for n in (0, 1, 1)
     )
+    unbounded._learn_corrections = lambda *_: None  # infinite values have no differences
     q, visits = defaultdict(float), defaultdict(int)
     for _ in range(300):
         step = source.step(None, 1.0, rng)
         unbounded.tables = grown(unbounded.tables, True, Budget())
-        unbounded.tables.sub[:] = 1e30
+        unbounded.tables.sub[:] = np.inf
         for learner in (plain, bounded, unbounded):
             learner.learn(step, rng, Budget())
         for b in range(4):

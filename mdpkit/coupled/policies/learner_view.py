@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mdpkit.core.arrays import Array, Floats, Rng
-from mdpkit.core.threads import kernel
+from mdpkit.core.threads import kernel, run_blocks, split
 from mdpkit.coupled.choice.knapsack import Knapsacks, solve_knapsacks
 from mdpkit.coupled.choice.scores import no_action
 from mdpkit.coupled.model.stack import Stack, row_of
@@ -19,7 +19,7 @@ MOST_USAGES = 2_000_000  # A policy looks at so many in one view.
 def view_of_stack(stack: Stack, states: Array, timed: bool) -> View:
     """The view of joint states. It shows their periods only if it is `timed`."""
     usage = np.empty((len(states), *stack.usage_shape))
-    _gather_usage(stack, states, usage)
+    run_blocks(_gather_usage, split(len(usage), usage.size), stack, states, usage)
     exogenous = states[:, -2].copy()
     return View(
         observed=states[:, :-2, None].astype(np.float64),
@@ -74,16 +74,19 @@ class LearnedPolicy(CoupledPolicy):
 
 
 @kernel()
-def _gather_usage(stack: Stack, states: Array, usage: Floats) -> None:
-    batch, count, width, constraints = usage.shape
-    for b in range(batch):
+def _gather_usage(lo: int, hi: int, stack: Stack, states: Array, usage: Floats) -> None:
+    _, count, width, constraints = usage.shape
+    rewards = stack.rewards
+    by_row = stack.usage
+    for b in range(lo, hi):
         for i in range(count):
             kind = stack.kinds[i]
-            row = row_of(stack, kind, states[b, count], states[b, i])
+            first = row_of(stack, kind, states[b, count], states[b, i])
             for a in range(width):
-                available = a < stack.widths[kind] and stack.rewards[row + a] > -np.inf
+                row = np.uint64(first + a)
+                available = a < stack.widths[kind] and rewards[row] > -np.inf
                 for k in range(constraints):
-                    usage[b, i, a, k] = stack.usage[row + a, k] if available else np.inf
+                    usage[b, i, a, k] = by_row[row, k] if available else np.inf
 
 
 @kernel()

@@ -5,6 +5,7 @@ from typing import cast
 import numpy as np
 
 from mdpkit.core.arrays import Floats, Rng
+from mdpkit.core.criteria import periods_of
 from mdpkit.core.errors import ModelError
 from mdpkit.coupled.simulator.simulator_model import SimulatorModel
 from mdpkit.learn.common.capabilities import Capability, Decomposable
@@ -27,6 +28,8 @@ TABLE_PATHS = 500
 NETWORK_PATHS = 32
 FEWEST_PATHS = 16
 MOST_COMPONENTS = 50_000  # On all paths together, so that one step stays short.
+FEWEST_EPISODES = 40  # On each path, in a budget of steps.
+SHORTEST_EPISODE = 10
 TABLE_PACE = 1e6  # About the steps that a table learns from in a second.
 
 
@@ -94,7 +97,7 @@ def _source(request: TrainingRequest, saved: State | None, rng: Rng, *, tables: 
     criterion = request.criterion
     budget = request.schedule.budget
     if isinstance(model, SimulatorModel):
-        paths = _fewer_paths(paths, model.sight.first.usage.shape[1])
+        paths = _fewer_paths(paths, model.sight.first.usage.shape[1], request)
         return SimulatorSource(model, criterion, paths, rng)
     if request.capability is Capability.STEPS:
         kind = ListedProcessSource if tables else ProcessSource
@@ -104,12 +107,15 @@ def _source(request: TrainingRequest, saved: State | None, rng: Rng, *, tables: 
     if request.capability is Capability.DISCRETE:
         return DynamicsSource(model, criterion, paths, budget, rng)
     stack = cast(Decomposable, model).stacked_components(criterion)
-    paths = _fewer_paths(paths, stack.components)
+    paths = _fewer_paths(paths, stack.components, request)
     return ComponentSource(model, stack, criterion, len(saved["paths"]) if saved else paths, rng)
 
 
-def _fewer_paths(paths: int, components: int) -> int:
-    return min(paths, max(MOST_COMPONENTS // components, FEWEST_PATHS))
+def _fewer_paths(paths: int, components: int, request: TrainingRequest) -> int:
+    """A value is passed back one period in each episode, so each path needs many episodes."""
+    episode = max(periods_of(request.criterion), SHORTEST_EPISODE)
+    by_steps = request.schedule.steps / (FEWEST_EPISODES * episode)
+    return int(min(paths, max(min(MOST_COMPONENTS / components, by_steps), FEWEST_PATHS)))
 
 
 def _multipliers(request: TrainingRequest, pilot: Step, rng: Rng) -> Floats:
