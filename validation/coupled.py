@@ -46,10 +46,34 @@ def inventory():
             )
             kind = "proved bound" if result.proved else "estimated bound"
             table.row(method, value, kind, f"{result.seconds:.1f} s")
-        for rule in ("reprice", "greedy", "myopic"):
+        for rule in ("price-forecast", "reprice", "greedy", "myopic"):
             result, seconds = timed(partial(mk.evaluate, problem, rule))
             value = f"{result.value:.2f} ± {result.upper - result.value:.2f}"
             table.row(rule, value, "simulated policy", f"{seconds:.1f} s")
+
+
+def tighter():
+    """Each bound's distance from the optimum."""
+    methods = ("lagrangian", "lagrangian-history", "best")
+    with Table("coupled-tighter", "Problem", "Optimum", *methods, "`best` is", "Time") as table:
+        for name in ("ev-charging", "ev-charging:spots=5"):
+            optimum = mk.solve(name).value
+            bounds = [mk.bound(name, method=method) for method in methods]
+            distances = [f"+{bound.value - optimum:.3f}" for bound in bounds]
+            best = bounds[-1]
+            table.row(
+                f"`{name}`", f"{optimum:.3f}", *distances, best.method, f"{best.seconds:.1f} s"
+            )
+
+
+def conveyor():
+    with Table("coupled-conveyor", "Arms", "Proved bound", "`id`, simulated", "Gap") as table:
+        for count in (100, 1000):
+            problem = mk.load(f"conveyor:arms={count}")
+            bound = mk.bound(problem, method="lagrangian").value
+            result = mk.simulate(problem, "id", precision=0.01)
+            value = f"{result.value:.3f} ± {result.width / 2:.3f}"
+            table.row(f"{count:,}", f"{bound:.3f}", value, f"{1 - result.value / bound:.1%}")
 
 
 def random_arms(count, rng, states=10):
@@ -100,4 +124,4 @@ if __name__ == "__main__":
     for warm in ("ev-charging", "ev-charging:spots=9"):  # compiles
         mk.solve(warm, mk.Horizon(1))
     mk.verify("ev-charging:spots=20", "greedy")
-    run(exact, inventory, arms, whittle)
+    run(exact, inventory, tighter, conveyor, arms, whittle)

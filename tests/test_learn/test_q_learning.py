@@ -221,6 +221,43 @@ def test_a_faulty_simulator_stops_the_run_and_keeps_the_checkpoint(
     assert (tmp_path / "c").exists() and mk.train(Tanks(), "wcql", HALF, **options).steps == 70
 
 
+def unlike_machines(count, criterion):
+    rng = np.random.default_rng(count)
+    parts = []
+    for wear, worth in zip(rng.uniform(0.1, 0.5, count), rng.uniform(2, 10, count), strict=True):
+        running = [[1 - wear, wear, 0], [0, 1 - wear, wear], [0, 0, 1]]
+        moves = np.stack([running, [[1, 0, 0]] * 3], axis=1)
+        parts.append(mk.Component(moves, [[worth, -1], [worth / 2, -1], [0, -1]], [[0, 1]] * 3))
+    return mk.WeaklyCoupled(parts, count // 6, criterion=criterion)
+
+
+@pytest.mark.parametrize("criterion", [mk.Discounted(0.8), mk.Average()], ids=str)
+@pytest.mark.parametrize(
+    ("algorithm", "steps", "gap"),
+    [("wcql", 8000, 0.01), ("wcdqn", 1500, 0.02), ("double-q-learning", 30_000, 0.1)],
+)
+def test_thirty_machines_need_no_list_of_joint_actions(algorithm, steps, gap, criterion):
+    needs(algorithm)
+    fleet = unlike_machines(30, criterion)
+    plan = {"steps": 200, "paths": 16, "control_variate": True}
+    learned = mk.simulate(fleet, mk.train(fleet, algorithm, steps=steps).policy, **plan)
+    assert learned.value > (1 - gap) * mk.simulate(fleet, "greedy", **plan).value
+
+
+def test_the_sum_stays_below_a_bound_that_is_the_lagrangian_one():
+    fleet, state, idle = unlike_machines(30, HALF), [0] * 30, [0] * 30
+    learned = mk.train(fleet, "wcql", steps=20_000).learned
+    exact = mk.bound(fleet, method="lagrangian-constant").value
+    assert (
+        learned.main_q(state, idle) <= learned.bound(state, idle) == pytest.approx(exact, rel=0.02)
+    )
+    with pytest.raises(mk.TooLarge, match="main_q"):
+        learned.q(state)
+    average = mk.train(fleet, "lagrangian", mk.Average(), steps=20_000).learned
+    exact = mk.bound(fleet, mk.Average(), method="lagrangian").value
+    assert average.gain_bound() == pytest.approx(exact, rel=0.03)
+
+
 def test_bad_requests():
     for arguments, options, message in [
         (("ev-charging", "wcql"), {"multipliers": [-1.0]}, "from 0 up"),
