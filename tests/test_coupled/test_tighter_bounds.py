@@ -27,10 +27,12 @@ def test_every_rung_holds_the_optimum_of_the_listed_problem(seed):
         assert at_rung(problem, criterion, rung) >= best.lower
 
 
-def three_unlike(seed):
+def four_arms(seed):
     rng = np.random.default_rng(seed)
     parts = [
-        mk.Component(rng.dirichlet(np.ones(2), (2, 2)), rng.random((2, 2)) * [1, 3], [[0, 1]] * 2)
+        mk.Component(
+            rng.dirichlet(np.ones(2), (2, 2)), rng.random((2, 2)) * [1, 3], [[0, 1]] * 2, [1, 0]
+        )
         for _ in range(2)
     ]
     return mk.WeaklyCoupled([parts[0], parts[1], parts[0], parts[0]], 1 + seed % 2)
@@ -71,13 +73,13 @@ def by_pairs(problem, discount):
 @pytest.mark.parametrize("seed", range(3))
 def test_overlapping_pairs_give_the_value_of_their_linear_program(seed, monkeypatch):
     monkeypatch.setattr("mdpkit.coupled.lagrangian.dual.LEAD_PERIODS", 0)
-    problem = three_unlike(seed)
+    problem = four_arms(seed)
     bound = at_rung(problem, mk.Discounted(0.8), Rung(overlapping=2))
     assert bound == pytest.approx(by_pairs(problem, 0.8), rel=1e-6)
 
 
 def test_one_group_of_all_the_components_is_exact():
-    problem, criterion = three_unlike(0), mk.Horizon(3)
+    problem, criterion = four_arms(0), mk.Horizon(3)
     best = mk.solve(listed(problem), criterion)
     assert best.lower <= at_rung(problem, criterion, Rung(separate=4)) < best.upper + 1e-6
 
@@ -94,7 +96,7 @@ def test_a_history_pays_where_the_last_exogenous_state_moved_the_components():
 
 
 def test_the_default_tightens_and_keeps_the_plain_value_function():
-    problem = three_unlike(0)
+    problem = mk.load("whittle-gap:arms=4")
     bound, plain = mk.bound(problem), mk.bound(problem, method="lagrangian")
     assert mk.solve(problem).lower <= bound.value < plain.value == bound.value_function.value
     assert "groups of 4" not in bound.method
