@@ -8,6 +8,7 @@ kind did.
 import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,14 @@ import numpy as np
 from mdpkit.core.arrays import EPS, Floats
 from mdpkit.core.budget import Budget, OutOfTime
 from mdpkit.core.criteria import periods_of
+from mdpkit.core.errors import TooLarge
 from mdpkit.coupled.lagrangian.dual import MOST_MULTIPLIERS, quasi_newton
 from mdpkit.coupled.lagrangian.dual_function import DualFunction, LeastBound, SearchEnded
 from mdpkit.coupled.lagrangian.occupation_program import solve_occupation
 from mdpkit.coupled.lagrangian.relaxation import Relaxation, total_weight
 from mdpkit.coupled.lagrangian.relaxer import Relaxer
 from mdpkit.coupled.model.stack import Stack
+from mdpkit.coupled.tightening.group import Room
 from mdpkit.coupled.tightening.history import Histories, history_count
 from mdpkit.coupled.tightening.overlapping_groups import OverlappingGroups
 from mdpkit.coupled.tightening.separate_groups import group_sizes, groups_can_bind, in_groups
@@ -29,10 +32,13 @@ EVALUATIONS = 100
 LEAST_GAIN = 2e-4  # of the bound, which a rung must promise
 LONGEST_HISTORY = 4
 LARGEST_GROUP = 8
-MOST_COMPONENTS = 20_000  # With more, the groups would take longer to list than they are worth.
+# With more, the groups would take longer to list than they are worth.
+MOST_COMPONENTS = 20_000
+MOST_KINDS = 1000
 # From these the time and the memory of a rung are foretold.
 STATIONARY_BACKUPS = 40
-SECONDS_PER_STEP = 1e-9  # A step is one term of one backup.
+SECONDS_PER_GROUP = 5e-4  # to declare it, in one exogenous state
+SECONDS_PER_STEP = 5e-10  # A step is one term of one backup.
 SECONDS_PER_ENTRY = 3e-6  # of a linear program
 SECONDS_PER_CUBE = 3e-10  # of that program's rows in one period
 ENTRY_BYTES = 150
@@ -71,10 +77,13 @@ class Ladder:
 
     def climb(self) -> Iterator[Climbed]:
         """Ever tighter bounds, until no rung promises enough or fits in the budget."""
-        if self.stack.components > MOST_COMPONENTS or self.budget.expired():
+        is_large = (
+            self.stack.components > MOST_COMPONENTS or self.stack.component_kinds > MOST_KINDS
+        )
+        if is_large or self.budget.expired():
             return
         self._look_up_from(self.best)
-        with suppress(OutOfTime):
+        with suppress(OutOfTime, TooLarge):
             while rung := self._most_promising():
                 below, way, _ = self._next.pop(rung)
                 self._tried.add(rung)
@@ -84,6 +93,10 @@ class Ladder:
                     self.best = climbed
                     yield climbed
                 self._look_up_from(climbed)
+
+    @cached_property
+    def _room(self) -> Room:
+        return Room(self.stack)
 
     def _most_promising(self) -> Rung | None:
         least = LEAST_GAIN * abs(self.best.value)
@@ -112,7 +125,7 @@ class Ladder:
             can_grow = rung.separate == 1 and rung.overlapping < largest
             return rung._replace(overlapping=rung.overlapping + 1) if can_grow else None
         sizes = range(rung.separate + 1, largest + 1) if rung.overlapping == 1 else ()
-        binding = (size for size in sizes if groups_can_bind(self.stack, size))
+        binding = (size for size in sizes if groups_can_bind(self._room, size))
         return next((rung._replace(separate=size) for size in binding), None)
 
     def _seconds_for(self, rung: Rung) -> float:
@@ -135,13 +148,9 @@ class Ladder:
         if too_many or ENTRY_BYTES * (steps + periods * states) > self.budget.memory():
             return math.inf
         backups = periods + (0 if horizon else STATIONARY_BACKUPS)
-        seconds = (
-            SECONDS_PER_STEP
-            * EVALUATIONS
-            * backups
-            * (entries + rows * constraints / 8 + states * histories)
-            / 2
-        )
+        # The usages are read in vectors, so they cost less than the transitions.
+        backup = SECONDS_PER_STEP * (steps - 7 / 8 * rows * constraints)
+        seconds = EVALUATIONS * backups * backup + SECONDS_PER_GROUP * len(sizes) * histories
         if rung.overlapping > 1:
             lines = states + histories * constraints
             program = SECONDS_PER_ENTRY * entries + SECONDS_PER_CUBE * lines**3
@@ -153,7 +162,7 @@ class Ladder:
         budget = self.budget.reporting(None)
         histories = Histories.of(self.stack, rung.history)
         if rung.overlapping == 1:
-            declared = in_groups(self.stack, rung.separate, histories)
+            declared = in_groups(self.stack, rung.separate, histories, budget)
             # At the multipliers of the rung below, the bound is already about as good.
             shorter = Histories.of(self.stack, below.rung.history)
             start = below.multipliers[:, histories.among(shorter)]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mdpkit.core.arrays import Array
+from mdpkit.core.budget import Budget
 from mdpkit.core.readonly import sealed
 from mdpkit.coupled.model.component import Component
 from mdpkit.coupled.model.stack import Stack, stack_of
@@ -10,7 +11,7 @@ from mdpkit.coupled.tightening.group import Group, GroupSize, Room
 from mdpkit.coupled.tightening.history import Histories
 
 
-def in_groups(stack: Stack, size: int, histories: Histories) -> Stack:
+def in_groups(stack: Stack, size: int, histories: Histories, budget: Budget) -> Stack:
     room = Room(stack)
     present = histories.present
     made: dict[bytes, Component] = {}
@@ -19,12 +20,13 @@ def in_groups(stack: Stack, size: int, histories: Histories) -> Stack:
         kinds = stack.kinds[members]
         key = kinds.tobytes() + b"".join(stack.start(member).tobytes() for member in members)
         if key not in made:
+            budget.check()
             group = Group(stack, members, kinds)
             transitions, rewards, usage = group.rows(present, room)
             made[key] = Component(transitions, rewards, usage.sum(axis=0), group.start())
         components.append(made[key])
-    budget = stack.budget[present]
-    declared = stack_of(components, budget, stack.equal, histories.chain, histories.start)
+    amounts = stack.budget[present]
+    declared = stack_of(components, amounts, stack.equal, histories.chain, histories.start)
     return declared._replace(most=sealed(stack.most[present]), least=sealed(stack.least[present]))
 
 
@@ -35,13 +37,12 @@ def group_sizes(stack: Stack, size: int) -> list[GroupSize]:
     ]
 
 
-def groups_can_bind(stack: Stack, size: int) -> bool:
+def groups_can_bind(room: Room, size: int) -> bool:
     """Whether the budget forbids a joint action of some group. Otherwise they gain nothing."""
-    room = Room(stack)
     return any(
         (room.heaviest[:, members].sum(axis=1) > room.most(members)).any()
         or (room.lightest[:, members].sum(axis=1) < room.least(members)).any()
-        for members in _unlike_groups(stack, size)
+        for members in _unlike_groups(room.stack, size)
     )
 
 

@@ -110,14 +110,9 @@ class TabularQ:
         return self.source.measure(self.tables, budget)
 
     def state(self) -> State:
+        gains = {"gain": self.gain.copy(), "correction_gain": self.correction_gain.copy()}
         return (
-            self.tables.arrays()
-            | self.source.state()
-            | {
-                "listed": np.array(self.listed),
-                "gain": self.gain.copy(),
-                "correction_gain": self.correction_gain.copy(),
-            }
+            self.tables.arrays() | self.source.state() | gains | {"listed": np.array(self.listed)}
         )
 
     def restore(self, state: State) -> None:
