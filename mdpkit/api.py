@@ -509,7 +509,7 @@ def load_policy(model: ModelLike, path: PathLike, *, other_rates: bool = False) 
 
         policy = mk.load_policy(model, "best.policy")
     """
-    return arguments.saved_policy(arguments.model_of(model), path, other_rates)
+    return arguments.saved_policy(model, path, other_rates)
 
 
 def _distributed() -> ModuleType:

@@ -8,13 +8,12 @@ from typing import Any, cast
 from mdpkit import gallery
 from mdpkit.core.criteria import Criterion
 from mdpkit.core.errors import ModelError
-from mdpkit.coupled.simulator.simulator_model import SimulatorModel, fingerprint_of
 from mdpkit.coupled.simulator.simulator_paths import BatchSimulator, Simulator
-from mdpkit.coupled.weakly_coupled import WeaklyCoupled
 from mdpkit.formats import files
 from mdpkit.formats.files import ENDINGS
 from mdpkit.formats.model_parameters import keywords_for
 from mdpkit.formats.python_file import PythonFile, PythonName
+from mdpkit.primitives.capabilities import Imitable, offers
 from mdpkit.primitives.model import Model
 from mdpkit.primitives.presentation import Structured
 from mdpkit.storage.atomic import PathLike
@@ -39,10 +38,14 @@ def named_model(source: PathLike, options: dict[str, object]) -> Any:
 def model_of(model: ModelLike) -> Model:
     if isinstance(model, str | os.PathLike):
         return model_of(named_model(model, {}))
+    if isinstance(model, type):
+        raise ModelError(f"model: {model.__name__} is a class. Give one made from it, with ().")
     missing = _lacking(model)
     if not missing:
         return cast(Model, model)
     if isinstance(model, Simulator | BatchSimulator):
+        from mdpkit.coupled.simulator.simulator_model import SimulatorModel
+
         return SimulatorModel(model)
     raise ModelError(
         f"model: a {type(model).__name__} is not a model, a simulator, a path or a name. It lacks "
@@ -73,7 +76,8 @@ def policy_name(policy: object, number: int) -> str:
     return str(policy) if isinstance(policy, str | os.PathLike) else f"policy {number}"
 
 
-def saved_policy(owner: Model, path: PathLike, other_rates: bool = False) -> object:
+def saved_policy(model: ModelLike, path: PathLike, other_rates: bool = False) -> object:
+    owner = model_of(model)
     structure = structure_of(owner)
     if other_rates and structure is None:
         raise ModelError("other_rates: it is for networks. Leave it out.")
@@ -82,8 +86,8 @@ def saved_policy(owner: Model, path: PathLike, other_rates: bool = False) -> obj
         return owner.policy(packed).as_given()
 
     fingerprints = [owner.fingerprint]
-    if isinstance(owner, WeaklyCoupled):  # it takes what was learned on a simulator of its shapes
-        fingerprints.append(fingerprint_of((owner.stack.components, 1), owner.stack.usage_shape))
+    if offers(owner, Imitable):
+        fingerprints.append(owner.simulator_fingerprint())
     return read_policy(path, fingerprints, restore, structure, other_rates)
 
 

@@ -2,7 +2,7 @@
 
 python validation/q_learning.py [equal_samples] [fleets] [inventory] [speed] [--write]
 
-All parts take about 30 minutes.
+All parts take about 20 minutes.
 """
 
 import numpy as np
@@ -64,9 +64,9 @@ def fleets():
 
 def inventory():
     with Table("q-inventory", "Learner", "Minutes", "Steps", "Value on `inventory`") as table:
-        training = mk.train("inventory", "wcdqn", minutes=10)
+        training = mk.train("inventory", "wcdqn", minutes=5)
         estimate = mk.simulate("inventory", training.policy, seed=UNSEEN, precision=0.004)
-        table.row("wcdqn", 10, f"{training.steps:,}", text(estimate, 1))
+        table.row("wcdqn", 5, f"{training.steps:,}", text(estimate, 1))
 
 
 def speed():

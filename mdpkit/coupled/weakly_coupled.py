@@ -28,6 +28,7 @@ from mdpkit.coupled.model.problem_description import describe_problem
 from mdpkit.coupled.model.stack import MOST_COMPONENTS, Stack, label, stack_of
 from mdpkit.coupled.named_policies import CHALLENGERS, policy_from
 from mdpkit.coupled.policies.coupled_policy import CoupledPolicy
+from mdpkit.coupled.simulator.observation import fingerprint_of
 from mdpkit.primitives.capabilities import Findings
 from mdpkit.primitives.contrast import Choices
 from mdpkit.primitives.finite import FiniteProblem
@@ -160,6 +161,9 @@ class WeaklyCoupled:
         """What the learners that use its structure draw their experience from."""
         self._checked(criterion)
         return self.stack
+
+    def simulator_fingerprint(self) -> str:
+        return fingerprint_of((self.stack.components, 1), self.stack.usage_shape)
 
     def description(self) -> Description:
         return describe_problem(self.name, self.criterion, self.stack)

@@ -98,6 +98,13 @@ class Sampled(Protocol):
     ) -> Experiment: ...
 
 
+@runtime_checkable
+class Imitable(Protocol):
+    """Lets a model load the policies that were saved for a simulator of it."""
+
+    def simulator_fingerprint(self) -> str: ...
+
+
 def offers(model: object, capability: type[Capability]) -> TypeGuard[Capability]:
     """Whether the model has the capability. On a protocol, `isinstance` is far slower."""
     return _has_methods(type(model), capability)

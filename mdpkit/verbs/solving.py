@@ -89,6 +89,8 @@ def solve_checkpoint(
 
 def bound(model: Model, criterion: Criterion, settings: BoundSettings) -> Bound:
     if not offers(model, Bounded):
-        raise ModelError(f"model: a {type(model).__name__} has no bounds. Solve it instead.")
+        can_solve = offers(model, Finite) or offers(model, Provable)
+        remedy = "Solve it instead." if can_solve else "Simulate its policies, and compare them."
+        raise ModelError(f"model: a {type(model).__name__} has no bounds. {remedy}")
     bounded = model
     return amended(lambda: bounded.bound(criterion, settings), lambda _: {"model": bounded})

@@ -110,7 +110,7 @@ def test_a_kernel_is_known_by_all_that_it_calls(monkeypatch):
         return repr(list(kernel_cache.ingredients(stencil.backup, set())))
 
     before = recipe()
-    assert "find_line" in before and " at 0x" not in before
+    assert "line_at" in before and " at 0x" not in before
     monkeypatch.setattr(stencil, "EPS", 0.0)
     assert recipe() != before
 

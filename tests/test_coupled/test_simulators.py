@@ -1,9 +1,13 @@
 """A user's simulator, with one path or batched, against the model that it simulates."""
 
+import inspect
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
 import mdpkit as mk
+from mdpkit.cli import main
 
 HALF = mk.Discounted(0.5)
 USAGE = [[0, 1]] * 2
@@ -113,10 +117,30 @@ def test_bad_policies_and_verbs_are_refused():
     for policy, message in [(lambda _: [1, 1], "breaks the budget"), ("greedy", "not one for")]:
         with pytest.raises(mk.ModelError, match=message):
             mk.simulate(Single(), policy, HALF)
+    with pytest.raises(mk.ModelError, match="may or may not be the period"):
+        mk.simulate(Single(), lambda seen, t=0: [0, 0], mk.Horizon(2))
+    with pytest.raises(mk.ModelError, match="is a class"):
+        mk.simulate(Single, first_if_dry)
+    with pytest.raises(mk.ModelError, match="Simulate its policies"):
+        mk.bound(Single())
     with pytest.raises(mk.ModelError, match="simulate it or train"):
         mk.solve(Single())
     with pytest.raises(mk.ModelError, match="BatchSimulator"):
         mk.environment(Single(), copies=2)
+
+
+def test_the_commands_take_a_simulator_and_its_saved_policy(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    source = (
+        f"import numpy as np\nimport mdpkit as mk\nUSAGE = {USAGE}\n{inspect.getsource(Batched)}"
+    )
+    (tmp_path / "tanks.py").write_text(source)
+    mk.save_policy(Batched(), mk.train(Batched(), "wcql", HALF, steps=500).policy, "a.policy")
+    line = "mdpkit compare tanks.py:Batched a.policy --discount 0.5 --seconds 2"
+    monkeypatch.setattr("sys.argv", line.split())
+    with suppress(SystemExit):
+        main()
+    assert "undecided" in capsys.readouterr().out
 
 
 def test_the_environment_mends_an_action_and_passes_gymnasiums_check():

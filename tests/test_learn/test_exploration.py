@@ -76,7 +76,7 @@ def test_the_outcomes_come_in_their_true_proportions():
     source = MatrixSource(matrix, 100, Budget(), rng)
     counts = np.zeros((3, 3))
     for _ in range(100):
-        step = source.step(np.zeros((100, 1, 1)), 1.0, rng)
+        step = source.step(None, 1.0, rng)
         moves = (view.observed.ravel().astype(int) for view in (step.before, step.after))
         np.add.at(counts, tuple(moves), 1)
     # Independent draws would miss by about 25.

@@ -7,11 +7,11 @@ from coupled_truth import listed
 from truth import as_mdp, exact_optimum, random_table
 
 import mdpkit as mk
-from mdpkit.core.budget import Budget
+from mdpkit.core.budget import Budget, OutOfTime
 from mdpkit.learn.q.component_experience import ComponentSource
+from mdpkit.learn.q.experience import Source
 from mdpkit.learn.q.network_design import design_of
 from mdpkit.learn.q.pilot import run_pilot
-from mdpkit.learn.q.table_growth import grown
 from mdpkit.learn.q.tabular_q import TabularQ
 from mdpkit.learn.q.update_rule import MainUpdate
 
@@ -81,12 +81,11 @@ def test_with_an_infinite_bound_wcql_is_q_learning_step_for_step():
     plain, bounded, unbounded = (
         TabularQ(source, MainUpdate.PLAIN, np.ones((n, 1)), listed=True) for n in (0, 1, 1)
     )
+    unbounded.row_rewards[:] = np.inf
     unbounded._learn_corrections = lambda *_: None  # infinite values have no differences
     q, visits = defaultdict(float), defaultdict(int)
     for _ in range(300):
         step = source.step(None, 1.0, rng)
-        unbounded.tables = grown(unbounded.tables, True, Budget())
-        unbounded.tables.sub[:] = np.inf
         for learner in (plain, bounded, unbounded):
             learner.learn(step, rng, Budget())
         for b in range(4):
@@ -257,6 +256,33 @@ def test_the_sum_stays_below_a_bound_that_is_the_lagrangian_one():
     average = mk.train(fleet, "lagrangian", mk.Average(), steps=20_000).learned
     exact = mk.bound(fleet, mk.Average(), method="lagrangian").value
     assert average.gain_bound() == pytest.approx(exact, rel=0.03)
+
+
+@pytest.mark.parametrize("criterion", [mk.Discounted(0.9), mk.Horizon(6), mk.Average()], ids=str)
+def test_a_shift_in_the_rewards_changes_nothing_though_an_action_never_fits(criterion):
+    machine = unlike_machines(1, criterion).components[0]
+    policies, problems = [], []
+    for shift in (0, -500):
+        part = mk.Component(machine.transitions, machine.rewards + shift, machine.usage)
+        problems.append(mk.WeaklyCoupled([part] * 4, [[2], [0]], exogenous=[[0.5, 0.5]] * 2))
+        policies.append(mk.train(problems[-1], "wcql", criterion, steps=10_000).policy)
+    best = mk.solve(problems[0], criterion).value
+    for policy in policies:
+        assert mk.evaluate(problems[0], policy, criterion).value == pytest.approx(best, rel=0.01)
+
+
+@pytest.mark.parametrize("algorithm", ["wcql", "wcdqn"])
+def test_a_knapsack_that_runs_out_of_time_ends_the_round_and_not_the_run(algorithm, monkeypatch):
+    def choose(source, view, scores):
+        if source.steps > 1200 and not stops:
+            stops.append(True)
+            raise OutOfTime
+        return Source.choose(source, view, scores)
+
+    needs(algorithm)
+    stops = []
+    monkeypatch.setattr(ComponentSource, "choose", choose)
+    assert mk.train("ev-charging:spots=2", algorithm, steps=600).steps >= 600 and stops
 
 
 def test_bad_requests():

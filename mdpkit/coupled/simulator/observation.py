@@ -1,5 +1,6 @@
 """What a simulator shows of its state, and the checks that turn that into a `View`."""
 
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,12 @@ class Observation(NamedTuple):
     usage: ArrayLike
     budget: ArrayLike
     exogenous: ArrayLike = 0
+
+
+def fingerprint_of(observed: tuple[int, ...], usage: tuple[int, ...]) -> str:
+    """Nothing but its shapes can be known of a simulator. These are for one path."""
+    shapes = f"{(1, *observed)}{(1, *usage)}"
+    return hashlib.sha256(shapes.encode()).hexdigest()
 
 
 def with_path_axis(observation: object) -> Observation:
@@ -101,7 +108,8 @@ def _check_shapes(
         raise ModelError(
             f"for each path, states, usage and budget have the shapes {states.shape[1:]}, "
             f"{usage.shape[1:]} and {budget.shape[1:]}. Give (components, numbers), "
-            "(components, actions, k) and (k,)."
+            "(components, actions, k) and (k,). In a batch, a usage with k needs a first axis "
+            "for the paths too, which may have length 1."
         )
     if len(states) != count or not {len(usage), len(budget)} <= {1, count}:
         raise ModelError(

@@ -1,6 +1,5 @@
 """A simulator as a model: it can be trained on and simulated, but not solved."""
 
-import hashlib
 from functools import cached_property
 from typing import NoReturn
 
@@ -10,6 +9,7 @@ from mdpkit.core.budget import Budget
 from mdpkit.core.criteria import Average, Criterion, Horizon, periods_of, refuse_total
 from mdpkit.core.errors import ModelError
 from mdpkit.core.plan import Plan
+from mdpkit.coupled.simulator.observation import fingerprint_of
 from mdpkit.coupled.simulator.simulator_paths import (
     BatchPaths,
     BatchSimulator,
@@ -25,12 +25,6 @@ from mdpkit.simulation.staged import Experiment
 from mdpkit.tabular.policies.state_view import View
 
 RUNS_IN_TURN = 16  # What a simulator of one path runs in a batch, unless `paths` is given.
-
-
-def fingerprint_of(observed: tuple[int, ...], usage: tuple[int, ...]) -> str:
-    """Nothing but its shapes can be known of a simulator. These are for one path."""
-    shapes = f"{(1, *observed)}{(1, *usage)}"
-    return hashlib.sha256(shapes.encode()).hexdigest()
 
 
 class SimulatorModel:

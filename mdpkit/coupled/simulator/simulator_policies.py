@@ -192,6 +192,13 @@ def _checked_actions(view: View, actions: Array) -> Array:
 
 
 def _takes_period(function: Callable[..., object]) -> bool:
-    """A second parameter with a default is the user's own, unless it is called `period`."""
-    second = list(inspect.signature(function).parameters.values())[1:2]
-    return any(each.default is each.empty or each.name == "period" for each in second)
+    others = list(inspect.signature(function).parameters.values())[1:]
+    if not others or others[0].kind in (others[0].KEYWORD_ONLY, others[0].VAR_KEYWORD):
+        return False
+    second = others[0]
+    if second.default is not second.empty and second.name != "period":
+        raise ModelError(
+            f"policy: its second parameter, {second.name}, has a default, so it may or may not be "
+            "the period. Call it `period`, or put `*` before it."
+        )
+    return True

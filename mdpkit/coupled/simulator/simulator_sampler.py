@@ -22,7 +22,7 @@ from mdpkit.simulation.replications import fading_steps
 from mdpkit.simulation.staged import Look
 
 FIRST_LENGTH = 256
-DRIFT = 1.7  # A drift counts from so many half-widths of its interval.
+DRIFT = 1.4  # A drift counts from so many half-widths of its interval.
 PHASE_STEPS = 8  # The mean over part of a cycle may be off by so many of its steps.
 
 
@@ -145,6 +145,6 @@ class LengtheningRuns:
                 self._look = Look(means, "the runs were still drifting")
                 return
         unseen = sampler.unseen().times(1 / steps[1:].sum())
-        unexplained = max(abs(drifts[0].mean) - drifts[0].half_width, 0.0)
+        hidden = abs(drifts[0].mean)  # A drift that passes for noise may still be real.
         sampling = margins(means, None, not self.plan.steps, unseen)
-        self._look = Look(means, "", sampling.plus(Margins(unexplained, unexplained)))
+        self._look = Look(means, "", sampling.plus(Margins(hidden, hidden)))

@@ -8,13 +8,14 @@ WCDQN is from El Shar and Jiang, "Weakly Coupled Deep Q-Networks" (2023). DQN is
 """
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdpkit.core.arrays import Array, Floats, Rng
-from mdpkit.core.budget import Budget
+from mdpkit.core.budget import Budget, OutOfTime
 from mdpkit.core.criteria import Average
 from mdpkit.learn.common.learner import KEPT_STATES, Learned, Measurement, Round, State
 from mdpkit.learn.common.torch_tools import Optimizer, as_float32, copies_of, restore_tensors
@@ -100,15 +101,14 @@ class DeepQ(ABC):
     def advance(self, now: Round) -> int:
         began = self.source.steps
         size = self._step_size() * now.caution * min(1, 1.5 * (1 - now.done))
-        while self.source.steps - began < min(ROUND_STEPS, now.steps_left):
-            self._collect(
-                min(self._turn_steps(), now.steps_left - (self.source.steps - began)), now
-            )
-            if now.budget.expired():
-                break
-            if self.replay.size >= FIRST_STEPS:
-                rows = self.replay.sample(self.batch * UPDATES_TOGETHER, now.rng)
-                self.learn(rows, size, now.rng.spawn(1)[0])
+        with suppress(OutOfTime):  # which a hard knapsack raises too
+            while (taken := self.source.steps - began) < min(ROUND_STEPS, now.steps_left):
+                self._collect(min(self._turn_steps(), now.steps_left - taken), now)
+                if now.budget.expired():
+                    break
+                if self.replay.size >= FIRST_STEPS:
+                    rows = self.replay.sample(self.batch * UPDATES_TOGETHER, now.rng)
+                    self.learn(rows, size, now.rng.spawn(1)[0])
         return self.source.steps - began
 
     def policy(self) -> Learned:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mdpkit.core.arrays import Floats, Rng
-from mdpkit.core.budget import Budget
+from mdpkit.core.budget import Budget, paced
 from mdpkit.core.errors import ModelError
 from mdpkit.learn.common.options import Multipliers
 from mdpkit.learn.q.experience import LONGEST_EPISODE, Source, Step
@@ -23,10 +23,11 @@ def run_pilot(source: Source, rng: Rng, budget: Budget) -> Step:
     round_bytes = 3 * sum(array.nbytes for array in source.view)
     rounds = min(rounds, int(min(MOST_BYTES, budget.memory() / 4) // round_bytes))
     seconds = budget.left()
-    steps = [source.step(None, 1.0, rng)]
-    budget = budget.untimed().within(seconds)  # The first step compiles, which is not counted.
-    while len(steps) < rounds and not budget.expired():
-        steps.append(source.step(None, 1.0, rng))
+    with paced(budget.untimed()):  # A step is never cut short, so that there is at least one.
+        steps = [source.step(None, 1.0, rng)]
+        budget = budget.untimed().within(seconds)  # The first step compiles, which is not counted.
+        while len(steps) < rounds and not budget.expired():
+            steps.append(source.step(None, 1.0, rng))
     return Step(
         before=_joined([step.before for step in steps]),
         actions=np.concatenate([step.actions for step in steps]),

@@ -48,6 +48,7 @@ def build_tables(main: MainUpdate, request: TrainingRequest, saved: State | None
         listed=main is MainUpdate.SPEEDY or _is_listed(request, usually_listed),
         total_steps=schedule.steps,
         usual_reward=source.usual_reward(pilot),
+        mean_rewards=pilot.rewards.mean(axis=0),
         largest_step_size=source.largest_step_size(expected_steps),
     )
 

@@ -24,6 +24,7 @@ from mdpkit.learn.q.update_rule import UpdateRule, step_size
 GAIN_HASTE = 10.0
 # A correction means little until its subproblem has settled, so it moves as if after these visits.
 SUBPROBLEM_LEAD = 3000
+FIRST_VISITS = 10  # to a state's action, during which its untried ones keep their first values
 
 
 class Rows(NamedTuple):
@@ -34,11 +35,13 @@ class Rows(NamedTuple):
 
 
 @loose_kernel()
-def find_rows(first: int, tables: Tables, wanted: Array, levels: Floats, rows: Array) -> int:
+def find_rows(
+    first: int, tables: Tables, wanted: Array, remaining: Floats, usual: Floats, rows: Array
+) -> int:
     """Write the rows of the states from `first` on, and add those that are new.
 
-    A new row of the budget starts at its state's level. Returns the state at which the tables
-    were full, or else the number of states.
+    A new row starts at its state's `remaining` times its component's `usual` reward. Returns the
+    state at which the tables were full, or else the number of states.
     """
     keys = tables.keys
     places = tables.places
@@ -53,7 +56,9 @@ def find_rows(first: int, tables: Tables, wanted: Array, levels: Floats, rows: A
             if not keys[place]:
                 keys[place] = wanted[b, i]
                 places[place, 0] = filled[ROWS]
-                tables.terms[filled[ROWS], 0] = levels[b] if i == count - 1 else 0.0
+                level = remaining[b] * usual[i]
+                tables.sub[filled[ROWS]] = level
+                tables.terms[filled[ROWS]] = 0.0 if tables.sub.shape[2] else level
                 filled[KEYS] += 1
                 filled[ROWS] += 1
             rows[b, i] = places[place, 0]
@@ -95,6 +100,10 @@ def learn_subproblems(
                 gains[i, m] += GAIN_HASTE * rule.gain_step * size * errors[m]
             for m in range(len(errors)):
                 sub[row, action, m] += size * errors[m]
+            # An action that the budget rules out is never tried, and must not win the maximum.
+            for untried in range(sub.shape[1] if visits[row, action] > FIRST_VISITS else 0):
+                for m in range(0 if visits[row, untried] else len(errors)):
+                    sub[row, untried, m] = sub[row, action, m]
 
 
 @loose_kernel()

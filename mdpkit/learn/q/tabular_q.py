@@ -48,8 +48,10 @@ class TabularQ:
         listed: bool,
         total_steps: float = math.inf,
         usual_reward: float = 0.0,
+        mean_rewards: Floats | float = 0.0,
         largest_step_size: float = 1.0,
     ) -> None:
+        """`usual_reward` is that of all the components, and `mean_rewards` has each one's."""
         components, actions, _ = source.shape
         if actions > MOST_COMPONENT_ACTIONS:
             raise TooLarge(
@@ -63,7 +65,15 @@ class TabularQ:
         self.tables = Tables.empty(components, actions, multipliers, blend, average)
         # The values start at what the usual reward would earn. Under the average that is the gain.
         self.gain = np.array([usual_reward if average else 0.0])
-        self.untried = np.zeros(1) if average else usual_reward * source.remaining()
+        self.remaining = np.zeros(1) if average else source.remaining()
+        self.untried = usual_reward * self.remaining
+        # A subproblem starts from its own reward. A baseline's level starts from the total.
+        self.row_rewards = np.zeros(components + 1)
+        if len(multipliers):
+            self.row_rewards[:-1] = mean_rewards
+            self.tables.gains[:] = self.row_rewards[: len(self.tables.gains), None]
+        else:
+            self.row_rewards[-1] = usual_reward
         self.correction_gain = np.zeros(1)  # That of the additive Q, less the subproblems'.
         wanted_steps = total_steps / source.paths / LEAST_ROUNDS
         self.round_steps = math.ceil(min(MOST_ROUND_STEPS, wanted_steps))
@@ -77,8 +87,8 @@ class TabularQ:
         began = source.steps
         epsilon = max(1 - now.done, LEAST_EPSILON)
         for _ in range(math.ceil(min(self.round_steps, now.steps_left / source.paths))):
-            step = source.step(self.tables, epsilon, now.rng)
             try:
+                step = source.step(self.tables, epsilon, now.rng)
                 self.learn(step, now.rng, now.budget)
                 now.budget.check()
             except OutOfTime:
@@ -128,10 +138,9 @@ class TabularQ:
     def _rows_of(self, view: View, budget: Budget) -> Array:
         keys = keys_of(view)
         rows = np.empty((len(keys), keys.shape[1] - 1), np.int64)
-        # The subproblems' values have the level already.
-        levels = self.untried[view.period] * (self.tables.multipliers.size == 0)
+        levels = (self.remaining[view.period], self.row_rewards)
         done = 0
-        while (done := find_rows(done, self.tables, keys, levels, rows)) < len(rows):
+        while (done := find_rows(done, self.tables, keys, *levels, rows)) < len(rows):
             self.tables = grown(self.tables, self.listed, budget)
         return rows
 
