@@ -13,6 +13,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the long statistical checks")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("thorough") and not item.config.getoption("--thorough"):
+        pytest.skip("it runs with --thorough")
+
+
 @pytest.fixture
 def no_topological_route(monkeypatch):
     """As on a model whose components are too slow to sweep and too dense to eliminate."""

@@ -13,7 +13,7 @@ from mdpkit.core.arrays import Array, Rng
 from mdpkit.core.budget import current_budget
 from mdpkit.core.criteria import Criterion, periods_of
 from mdpkit.core.errors import ModelError, suggest
-from mdpkit.coupled.lagrangian.coupled_bounds import BoundMethods
+from mdpkit.coupled.coupled_bounds import BoundMethods
 from mdpkit.coupled.lagrangian.id_policy import IdPolicy, check_id_policy
 from mdpkit.coupled.lagrangian.price_fitting import fitted_policy
 from mdpkit.coupled.lagrangian.reprice import Repriced, check_repriceable

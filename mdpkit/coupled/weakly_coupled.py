@@ -19,7 +19,7 @@ from mdpkit.core.plan import Plan
 from mdpkit.core.settings import Settings
 from mdpkit.coupled.choice.coupled_dynamics import CoupledDynamics
 from mdpkit.coupled.choice.feasibility import check_feasible
-from mdpkit.coupled.lagrangian.coupled_bounds import BoundMethods
+from mdpkit.coupled.coupled_bounds import BoundMethods
 from mdpkit.coupled.lagrangian.relaxation import Relaxation
 from mdpkit.coupled.lagrangian.relaxer import relax
 from mdpkit.coupled.model.component import Component

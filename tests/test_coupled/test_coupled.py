@@ -41,6 +41,7 @@ def test_the_constant_bounds(name, value):
     assert mk.bound(name, method="lagrangian-constant").value == pytest.approx(value, abs=5e-7)
 
 
+@pytest.mark.thorough
 def test_the_other_gallery_models():
     greedy = mk.bound("ad-matching", method="lagrangian-exogenous")
     assert 97.344703 <= greedy.value < 97.8

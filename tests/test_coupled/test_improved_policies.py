@@ -15,6 +15,7 @@ def few_paths(monkeypatch):
     monkeypatch.setattr(price_fitting, "MOST_PERIODS", 30)
 
 
+@pytest.mark.thorough
 def test_the_conveyor_has_its_published_bound_and_only_the_id_policy_nears_it():
     belt = mk.load("conveyor:arms=200")
     assert mk.bound(belt, method="lagrangian").value == pytest.approx(200 * 0.0125)

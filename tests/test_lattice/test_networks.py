@@ -187,6 +187,7 @@ def test_a_policy_beyond_its_cap_has_negative_drift():
     assert (drift < 0).all()
 
 
+@pytest.mark.thorough
 def test_multigrid_steps_hardly_grow_with_the_cap():
     net = mk.load("criss-cross-bh")
     rule = MaxPressure.by_cost(net.events)

@@ -83,6 +83,7 @@ def test_the_pressures_are_tried_where_a_buffer_blocks(arrival, stable):
     assert steady == stable == (jobs_after(policy, 100_000) < 100)
 
 
+@pytest.mark.thorough
 def test_the_rule_beyond_the_radius_brings_a_long_route_back_within_it():
     events = mk.load("extended-six-class", servers=10).events
     plain = pressure_rule(events, pressures(events), 0.9)

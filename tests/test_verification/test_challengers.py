@@ -109,6 +109,7 @@ def test_fitted_blame_agrees_with_the_exact_one(criterion):
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.thorough
 def test_rollouts_agree_with_the_exact_blame_on_a_process(criterion):
     shop = mk.load("lost-sales", lead_time=2)
     rule = "base-stock:level=13"
@@ -126,6 +127,7 @@ def test_rollouts_agree_with_the_exact_blame_on_a_process(criterion):
 
 
 @pytest.mark.parametrize("criterion", CRITERIA[:2])
+@pytest.mark.thorough
 def test_rollouts_in_continuous_time(criterion):
     def step(state, action, shock):
         return (min(state.jobs + 1, 8) if shock.arrives else max(state.jobs - 1, 0),), 0

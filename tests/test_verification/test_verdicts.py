@@ -82,6 +82,7 @@ def test_a_queue_with_no_drift_far_out_has_no_cost_to_report():
 
 @settings(max_examples=3)
 @given(level=st.integers(15, 240), trapped=st.integers(0, 1))
+@pytest.mark.thorough
 def test_a_planted_trap_in_a_line_never_passes(best, level, trapped):
     def policy(q):
         return [int(jobs > 0 and (j, jobs) != (trapped, level)) for j, jobs in enumerate(q)]

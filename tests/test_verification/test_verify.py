@@ -151,6 +151,7 @@ def test_a_rules_samples_probabilities_and_effort_agree_and_are_feasible(seed, r
     assert policy.probability(states[:1], actions[:1])[0] == pytest.approx(share, abs=0.05)
 
 
+@pytest.mark.thorough
 @settings(max_examples=12)
 @given(seed=seeds, rule=st.sampled_from(["max-pressure", "random", "proportional"]))
 def test_simulation_agrees_with_exact_evaluation(seed, rule):
@@ -161,6 +162,7 @@ def test_simulation_agrees_with_exact_evaluation(seed, rule):
     assert abs(found.value - exact) <= 2.5 * (found.upper - found.value) + 2e-3 * exact
 
 
+@pytest.mark.thorough
 def test_beyond_exact_size_the_gap_is_a_range():
     model = "extended-six-class:servers=3,load=0.5"
     with pytest.raises(mk.NotConverged) as rough:
@@ -283,6 +285,7 @@ def test_a_report_is_one_page_with_its_names_escaped(tmp_path):
         assert page.count("<img") == page.count('src="data:image/png') >= 2
 
 
+@pytest.mark.thorough
 def test_a_table_for_the_capped_mdp_extends_to_the_network():
     mdp, states = TWO.truncate(cap=25), np.array([[2, 1], [0, 0], [40, 3]])
     assert mk.verify(TWO, mk.extend(TWO, 25, mk.solve(mdp).policy)).verdict == "pass"
@@ -295,6 +298,7 @@ def test_a_table_for_the_capped_mdp_extends_to_the_network():
     assert policy.probability(states, policy.act(states)).tolist() == [0.5, 1, 1]
 
 
+@pytest.mark.thorough
 def test_a_random_function_has_an_argmax_version():
     report = mk.verify(
         TWO, lambda x: [{"a": 0.3, "b": 0.7} if x.all() else 2 if x[1] else int(x[0] > 0)]
