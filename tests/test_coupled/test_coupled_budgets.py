@@ -12,7 +12,8 @@ from mdpkit.core.budget import Budget, OutOfTime, paced
 from mdpkit.core.settings import Settings
 from mdpkit.coupled.choice.knapsack import best_actions
 from mdpkit.coupled.joint import joint_operator
-from mdpkit.coupled.lagrangian import coupled_bounds, relaxer
+from mdpkit.coupled import coupled_bounds
+from mdpkit.coupled.lagrangian import relaxer
 from mdpkit.coupled.model.watched_kernels import watched
 
 EXPIRED = Budget(1.0).within(0.0)

@@ -23,7 +23,9 @@ from mdpkit.learn.q.update_rule import UpdateRule, step_size
 # A component has few entries, so its gain can follow their errors more closely than a slot's can.
 GAIN_HASTE = 10.0
 # A correction means little until its subproblem has settled, so it moves as if after these visits.
-SUBPROBLEM_LEAD = 3000
+# Its error has noise from every component, so there are more where the components are many.
+LEAST_LEAD = 3000
+LEAD_PER_COMPONENT = 300
 FIRST_VISITS = 10  # to a state's action, during which its untried ones keep their first values
 
 
@@ -140,6 +142,7 @@ def learn_terms(
     visits = tables.sub_visits
     corrects = tables.sub.shape[2] > 0
     count = rows.shape[1]
+    lead = max(LEAST_LEAD, LEAD_PER_COMPONENT * (count - 1)) if corrects else 0
     for b in range(len(rows)):
         total = 0.0
         for i in range(count):
@@ -149,7 +152,7 @@ def learn_terms(
             row = rows[b, i]
             action = actions[b, i]
             visits[row, action] += not corrects  # Otherwise the subproblem counts them.
-            size = step_size(rule, visits[row, action] + corrects * SUBPROBLEM_LEAD)
+            size = step_size(rule, visits[row, action] + lead)
             size = min(size, 1 / count)
             terms[row, action, column] += size * error
             gain[0] += rule.gain_step * size * error
