@@ -10,9 +10,9 @@ from mdpkit import verbs
 from mdpkit.core.bound import BoundSettings
 from mdpkit.core.budget import Budget, OutOfTime, paced
 from mdpkit.core.settings import Settings
+from mdpkit.coupled import coupled_bounds
 from mdpkit.coupled.choice.knapsack import best_actions
 from mdpkit.coupled.joint import joint_operator
-from mdpkit.coupled import coupled_bounds
 from mdpkit.coupled.lagrangian import relaxer
 from mdpkit.coupled.model.watched_kernels import watched
 

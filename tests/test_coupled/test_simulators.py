@@ -78,6 +78,17 @@ def test_policies_are_compared_and_the_worse_fails():
     assert [report.verdict for report in table.reports.values()] == ["undecided", "fail"]
 
 
+def test_an_agent_is_mended_as_the_environment_mends_it():
+    torch = pytest.importorskip("torch")
+    greedy = torch.nn.Linear(4, 4)
+    with torch.no_grad():
+        greedy.weight.zero_()
+        greedy.bias.copy_(torch.tensor([0.0, 50.0, 0.0, 50.0]))  # each tank asks for the pump
+    both = (greedy, lambda seen: [1, 0])
+    agent, first = (mk.simulate(Batched(), each, HALF, steps=64, paths=8) for each in both)
+    assert agent.value == first.value
+
+
 def test_nothing_is_earned_after_an_episode_ends():
     class Ending(Batched):
         def advance(self, levels, actions, rng):

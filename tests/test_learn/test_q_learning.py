@@ -10,6 +10,7 @@ import mdpkit as mk
 from mdpkit.core.budget import Budget, OutOfTime
 from mdpkit.learn.q.component_experience import ComponentSource
 from mdpkit.learn.q.experience import Source
+from mdpkit.learn.q.listing import Form
 from mdpkit.learn.q.network_design import design_of
 from mdpkit.learn.q.pilot import run_pilot
 from mdpkit.learn.q.tabular_q import TabularQ
@@ -79,10 +80,10 @@ def test_with_an_infinite_bound_wcql_is_q_learning_step_for_step():
     problem, rng = mk.load("ev-charging:spots=2"), np.random.default_rng(0)
     source = ComponentSource(problem, problem.stack, problem.criterion, 4, rng)
     plain, bounded, unbounded = (
-        TabularQ(source, MainUpdate.PLAIN, np.ones((n, 1)), listed=True) for n in (0, 1, 1)
+        TabularQ(source, MainUpdate.PLAIN, np.ones((n, 1)), form=Form(True, False))
+        for n in (0, 1, 1)
     )
     unbounded.row_rewards[:] = np.inf
-    unbounded._learn_corrections = lambda *_: None  # infinite values have no differences
     q, visits = defaultdict(float), defaultdict(int)
     for _ in range(300):
         step = source.step(None, 1.0, rng)

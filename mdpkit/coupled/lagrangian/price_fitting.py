@@ -114,9 +114,8 @@ def _fitted(trial: Trial, stack: Stack, criterion: Criterion) -> Forecast:
     levels = np.empty(trial.slopes.shape, np.int64)
     for period in range(periods):
         now = slice(period, period + 1) if periods_of(criterion) else slice(None)
-        prices[period] = _typical_prices(trial.prices[now].reshape(-1, stack.constraints))[
-            ..., None
-        ]
+        usual = _typical_prices(trial.prices[now].reshape(-1, stack.constraints))
+        prices[period] = usual[..., None]
         for w in np.unique(trial.exogenous[now]):
             here = trial.exogenous[now] == w
             slopes = trial.slopes[now][here]

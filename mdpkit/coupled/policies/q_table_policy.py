@@ -276,7 +276,8 @@ def _choose_slots(tables: Tables, view: View, scores: Floats, levels: Floats) ->
             total = 0.0
             for i in range(moves.shape[1]):
                 total += scores[b, i, moves[slot, i]]
-            if (q[best, 0] - q[slot, 0]) ** 2 < doubt and total > most:
+            behind = levels[b] - weight * q[slot, 0] - second_weight * q[slot, 1]
+            if behind**2 < doubt and total > most:
                 most = total
                 chosen = slot
         scores[b] = -1.0

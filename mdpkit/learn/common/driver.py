@@ -156,7 +156,8 @@ class Driver:
     def _extend_curve(self, before: float, done: float, budget: Budget) -> None:
         """Add a point if one fell due between these two shares of the budget."""
         if self.late_curve:
-            if int(done * LATE_POINTS) > int(before * LATE_POINTS):
+            is_due = int(done * LATE_POINTS) > int(before * LATE_POINTS)
+            if is_due and LATE_POINTS * self.learner.saved_bytes() < budget.memory() / 4:
                 self.late_curve.keep(self.history, self.learner.policy())
             return
         if self.history.curve and int(done * POINTS) == int(before * POINTS):

@@ -92,7 +92,7 @@ def learn_slots(
             reward += rewards[b, i]
         discount = 0.0 if ended[b] else rule.discount
         error = _learn_main(q, visits, rule, gain, slot, next_slots, reward, discount, coins[b])
-        if sub.shape[2]:
+        if rows.before.size:  # There is an additive Q to fall back on.
             # After n steps, a slot's variance is about that of the errors times (H + 1) / 2n.
             doubt[0] += DOUBT_STEP * ((SURE * error) ** 2 * (rule.memory + 1) / 2 - doubt[0])
         if len(bounds):

@@ -1,6 +1,7 @@
 """Whether a learner lists the joint actions, or keeps Q as a sum over the components."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,13 @@ from mdpkit.learn.q.experience import Source, Step
 
 MOST_ACTIONS = 4096  # The feasible joint actions that one state may have, if they are listed.
 MOST_STATES = 20_000  # In all periods. More are met too seldom for a value of their own to pay.
+
+
+class Form(NamedTuple):
+    """What a table's main Q consists of. With both, a listed value counts once it is sure."""
+
+    listed: bool
+    summed: bool
 
 
 def is_small(source: Source, pilot: Step) -> bool:

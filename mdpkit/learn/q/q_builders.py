@@ -14,7 +14,7 @@ from mdpkit.learn.common.request import TrainingRequest
 from mdpkit.learn.q.component_experience import ComponentSource
 from mdpkit.learn.q.dynamics_experience import DynamicsSource
 from mdpkit.learn.q.experience import Source, Step
-from mdpkit.learn.q.listing import is_small
+from mdpkit.learn.q.listing import Form, is_small
 from mdpkit.learn.q.matrix_experience import MatrixSource
 from mdpkit.learn.q.network_design import design_of
 from mdpkit.learn.q.pilot import multipliers_for, run_pilot
@@ -39,13 +39,13 @@ def build_tables(main: MainUpdate, request: TrainingRequest, saved: State | None
     source = _source(request, saved, rng, tables=True)
     pilot = run_pilot(source, rng, schedule.warm_up())
     expected_steps = min(schedule.steps, TABLE_PACE * schedule.seconds)
-    # Release 0.2.0 always listed, and its checkpoints do not say so.
-    usually_listed = bool(saved.get("listed", True)) if saved else is_small(source, pilot)
+    # Release 0.2.0 listed and never summed, and its checkpoints do not say so.
+    kept = saved and Form(*map(bool, saved.get("form", (main is not MainUpdate.NONE, False))))
     return TabularQ(
         source,
         main,
         _multipliers(request, pilot, rng),
-        listed=main is MainUpdate.SPEEDY or _is_listed(request, usually_listed),
+        form=kept or _form(main, request, source, pilot),
         total_steps=schedule.steps,
         usual_reward=source.usual_reward(pilot),
         mean_rewards=pilot.rewards.mean(axis=0),
@@ -81,6 +81,16 @@ def build_networks(
         budget=request.schedule.budget,
         rng=rng,
     )
+
+
+def _form(main: MainUpdate, request: TrainingRequest, source: Source, pilot: Step) -> Form:
+    """A baseline has the form that WCQL has, unless the user asks for the plain list."""
+    if main in (MainUpdate.NONE, MainUpdate.SPEEDY):
+        return Form(listed=main is MainUpdate.SPEEDY, summed=False)
+    listed = _is_listed(request, usually=is_small(source, pilot))
+    has_multipliers = "multipliers" in request.option_names
+    by_default = request.options.listed is None and source.shape[0] > 1
+    return Form(listed, summed=has_multipliers or by_default or not listed)
 
 
 def _is_listed(request: TrainingRequest, usually: bool) -> bool:

@@ -18,7 +18,7 @@ from mdpkit.learn.common.learner import Learned, Measurement, Round, State
 from mdpkit.learn.q.experience import Source, Step
 from mdpkit.learn.q.learned_tables import LearnedTables
 from mdpkit.learn.q.listed_update import UpdateStop, learn_slots
-from mdpkit.learn.q.listing import too_many_to_list
+from mdpkit.learn.q.listing import Form, too_many_to_list
 from mdpkit.learn.q.row_updates import (
     Rows,
     bounds_at,
@@ -45,7 +45,7 @@ class TabularQ:
         main: MainUpdate,
         multipliers: Floats,
         *,
-        listed: bool,
+        form: Form,
         total_steps: float = math.inf,
         usual_reward: float = 0.0,
         mean_rewards: Floats | float = 0.0,
@@ -58,7 +58,7 @@ class TabularQ:
                 f"a component has {actions:,} actions, and the limit is {MOST_COMPONENT_ACTIONS:,}."
             )
         self.source = source
-        self.listed = listed and main is not MainUpdate.NONE
+        self.form = form
         self.rule = update_rule(source.criterion, main, largest_step_size)
         blend = np.array([0.5, 0.5] if main is MainUpdate.DOUBLE else [1.0, 0.0])
         average = isinstance(source.criterion, Average)
@@ -74,7 +74,7 @@ class TabularQ:
             self.tables.gains[:] = self.row_rewards[: len(self.tables.gains), None]
         else:
             self.row_rewards[-1] = usual_reward
-        self.correction_gain = np.zeros(1)  # That of the additive Q, less the subproblems'.
+        self.terms_gain = np.zeros(1) if len(multipliers) else self.gain.copy()
         wanted_steps = total_steps / source.paths / LEAST_ROUNDS
         self.round_steps = math.ceil(min(MOST_ROUND_STEPS, wanted_steps))
 
@@ -101,16 +101,16 @@ class TabularQ:
         has_multipliers = self.tables.multipliers.size > 0
         no_rows = np.zeros((len(step.ended), 0), np.int64)
         rows = Rows(no_rows, no_rows)
-        if has_multipliers or not self.listed:
+        if has_multipliers or self.form.summed:
             rows = Rows(self._rows_of(step.before, budget), self._rows_of(step.after, budget))
+        if self.form.summed and has_multipliers:
+            self._learn_corrections(step, rows)
+        elif self.form.summed:
+            self._learn_terms(step, rows, rng)
         if has_multipliers:
-            if self.rule.main != MainUpdate.NONE:
-                self._learn_corrections(step, rows)
             blocks = split(rows.before.shape[1], rows.before.size * self.tables.sub[0].size / 4)
             run_blocks(learn_subproblems, blocks, self.tables, self.rule, step, rows)
-        elif not self.listed:
-            self._learn_terms(step, rows, rng)
-        if self.listed:
+        if self.form.listed:
             self._learn_slots(step, rows, rng, budget)
 
     def policy(self) -> Learned:
@@ -120,15 +120,14 @@ class TabularQ:
         return self.source.measure(self.tables, budget)
 
     def state(self) -> State:
-        gains = {"gain": self.gain.copy(), "correction_gain": self.correction_gain.copy()}
-        return (
-            self.tables.arrays() | self.source.state() | gains | {"listed": np.array(self.listed)}
-        )
+        own = {"gain": self.gain, "terms_gain": self.terms_gain, "form": self.form}
+        copies = {name: np.array(value) for name, value in own.items()}
+        return self.tables.arrays() | self.source.state() | copies
 
     def restore(self, state: State) -> None:
         self.tables = Tables.of(state, self.source.shape)
         self.gain = state["gain"].astype(float).reshape(1)
-        self.correction_gain[:] = state.get("correction_gain", 0.0)  # Release 0.2.0 had none.
+        self.terms_gain[:] = state.get("terms_gain", 0.0)  # Release 0.2.0 had none.
         self.source.restore(state)
 
     def saved_bytes(self) -> int:
@@ -141,7 +140,7 @@ class TabularQ:
         levels = (self.remaining[view.period], self.row_rewards)
         done = 0
         while (done := find_rows(done, self.tables, keys, *levels, rows)) < len(rows):
-            self.tables = grown(self.tables, self.listed, budget)
+            self.tables = grown(self.tables, self.form.listed, budget)
         return rows
 
     def _learn_corrections(self, step: Step, rows: Rows) -> None:
@@ -160,7 +159,7 @@ class TabularQ:
         if len(tables.gains):
             ceilings[:] = np.inf  # Relative values bound nothing.
         taken = (rows.before, _with_budget(step.actions))
-        learn_terms(tables, self.rule, self.correction_gain, *taken, targets, ceilings, 0)
+        learn_terms(tables, self.rule, self.terms_gain, *taken, targets, ceilings, 0)
 
     def _learn_terms(self, step: Step, rows: Rows, rng: Rng) -> None:
         """The double form chooses the next action by one column, and values it by the other."""
@@ -174,7 +173,7 @@ class TabularQ:
         targets = step.rewards.sum(axis=1) + discounts * values
         ceilings = np.full(len(targets), np.inf)
         taken = (rows.before, _with_budget(step.actions))
-        learn_terms(tables, self.rule, self.gain, *taken, targets, ceilings, updated)
+        learn_terms(tables, self.rule, self.terms_gain, *taken, targets, ceilings, updated)
 
     def _greedy_next(self, step: Step, scores: Floats) -> tuple[Array, Floats]:
         """The best joint actions in the next states, and their discounts, which are 0 at an end."""
@@ -193,7 +192,7 @@ class TabularQ:
                 raise too_many_to_list()
             if done:
                 budget.check()
-            self.tables = grown(self.tables, self.listed, budget)
+            self.tables = grown(self.tables, self.form.listed, budget)
 
 
 def _with_budget(actions: Array) -> Array:
