@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="also run the long statistical checks")
+    parser.addoption("--thorough", action="store_true", help="also run the long checks")
 
 
 def pytest_runtest_setup(item):

@@ -9,13 +9,20 @@ import mdpkit as mk
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW_PAGES = {"challengers.md", "verifying.md", "tutorial-network.md", "tutorial-process.md"}
 
 
 def blocks(page, language):
     return re.findall(f"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def with_examples():
+    for page in filter(lambda page: blocks(page, "python"), PAGES):
+        marks = [pytest.mark.thorough] if page.name in SLOW_PAGES else []
+        yield pytest.param(page, marks=marks, id=page.name)
+
+
+@pytest.mark.parametrize("page", list(with_examples()))
 def test_python_examples(page, tmp_path, monkeypatch):
     code = "\n".join(blocks(page, "python"))
     for optional in {"torch", "stable_baselines3", "sb3_contrib"} & set(re.findall(r"\w+", code)):

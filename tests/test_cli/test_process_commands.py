@@ -84,6 +84,7 @@ def test_a_process_is_not_saved_but_its_matrix_is():
     assert mk.solve("plant.model").value == pytest.approx(7 / 5, rel=1e-5)
 
 
+@pytest.mark.thorough
 def test_a_sweep_sends_processes_to_its_workers_and_keeps_their_runs():
     def table(workers):
         plants = [mk.load("own/plant.py:build", price=price) for price in (5, 2)]

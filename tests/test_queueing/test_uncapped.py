@@ -90,6 +90,7 @@ def test_a_discounted_queue_at_any_load(load, discount):
     assert (truth <= solution.upper_values * (1 + 1e-9)).all()
 
 
+@pytest.mark.thorough
 @settings(max_examples=20)
 @given(seed=seeds, discount=st.sampled_from([None, None, 0.9]), finite=st.booleans())
 def test_every_lower_bound_is_below_every_upper_bound(seed, discount, finite):
